@@ -15,8 +15,6 @@ DECIDES_A_BUILD = (
     *("CC", "CXX", "CPATH", "CPLUS_", "LIBRARY_PATH"),
 )
 # flashinfer reads its variable when it is imported, and the others at each build.
-FLASHINFER_PROBES = ("flashinfer_jit.attention", "flashinfer_jit.prebuilt", "sampling.")
-TRITON_PROBES = ("prefill.", "decode.", "tree.", "awq.", "block_fp8.", "lora.", "moe.", "compiled.")
 AT_IMPORT = {"FLASHINFER_WORKSPACE_BASE": "flashinfer"}
 AT_BUILD = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}
 

@@ -9,7 +9,18 @@ import pytest
 from .model import Depth, Kind, Setup, Stack, Target
 from .runner import Runner
 
-__all__ = ["ANY_TARGET", "BUILT", "COMPILE", "DEVICE", "DEVICE_OR_HOST", "HOST", "Runner", "proves"]
+__all__ = [
+    "ANY_TARGET",
+    "BUILT",
+    "COMPILE",
+    "DEVICE",
+    "DEVICE_OR_HOST",
+    "DTYPES",
+    "HOST",
+    "TRITON",
+    "Runner",
+    "proves",
+]
 
 Places = Callable[[Setup], Sequence[Target]]
 Cases = Callable[[Setup, Stack], Sequence[Any]]
@@ -71,3 +82,8 @@ class Proves:
 
 def proves(need: str, **how: Any) -> pytest.MarkDecorator:
     return pytest.mark.proves(Proves(need, **how))
+
+
+DTYPES = pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+# The arguments of `proves` for a Triton kernel in each of those.
+TRITON = {"on": ANY_TARGET, "after": ("triton/{dtype}",), "arithmetic": "{dtype}"}

@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from filelock import FileLock
 
@@ -19,6 +19,7 @@ from .worker import Reply, Worker
 
 PROBE_SECONDS = 300.0
 BUILD_FACTOR = 6  # a real module takes minutes to build on a small machine
+Builder = Literal["flashinfer", "triton"] | None
 
 
 class Prober:
@@ -107,7 +108,13 @@ class Prober:
         return reply
 
     def run_cached(
-        self, stack: Stack, target: Target, probe: str, args: Mapping[str, Any], factor: float = 1
+        self,
+        stack: Stack,
+        target: Target,
+        probe: str,
+        args: Mapping[str, Any],
+        factor: float = 1,
+        builder: Builder = None,
     ) -> Reply:
         """With the lasting cache, where that may be used. Only one GPU of a kind compiles."""
         run = functools.partial(self.run, stack, target, probe, args, timeout_factor=factor)
@@ -119,14 +126,14 @@ class Prober:
             if cache is None:
                 return run()
             before = build_cache.stamp(cache)
-            at_import = probe.startswith(build_cache.FLASHINFER_PROBES)
+            at_import = builder == "flashinfer"
             variables = build_cache.variables(cache, at_import)
             reply = run(env=variables) if at_import else run(caches=variables)
             if before and reply.status in ("raised", "crashed", "bug"):
                 reply = run()  # a damaged cache of ours is no fault of the machine
                 if reply.status == "ok":
                     build_cache.discard(cache, at_import)
-            elif "kernels" in reply.metrics or probe.startswith(build_cache.TRITON_PROBES):
+            elif builder == "triton" and reply.status == "ok":
                 reply.metrics["reused"] = bool(before) and before == build_cache.stamp(cache)
             return reply
 

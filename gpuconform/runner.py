@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from . import architectures, circumstances, engines, findings, needs, toolkits
 from .gates import GATES
 from .model import Finding, Kind, Metrics, Outcome, Setup, Stack, Target, Toolkit
-from .prober import BUILD_FACTOR, Prober
+from .prober import BUILD_FACTOR, Builder, Prober
 from .worker import Reply
 
 ARITHMETIC = {"bfloat16": architectures.BFLOAT16, "float8": architectures.FP8}
@@ -38,6 +38,7 @@ class Runner:
         self.facts: dict[str, str] = {}  # for a finding, beside those of the machine and stack
         self.logs: list[str] = []
         self._prober = prober
+        self._passed: set[str] = set()  # the gates' families, which tell what builds the kernels
 
     @property
     def interpreted(self) -> bool:
@@ -80,7 +81,7 @@ class Runner:
             yield Runner(self.setup, prober, stack, self.where)
 
     def run(self, probe: str, **args: Any) -> Metrics:
-        return self._take(probe, self._prober.run_cached(self.stack, self.where, probe, args))
+        return self._run_cached(probe, args, 1, "triton" if "triton" in self._passed else None)
 
     def run_fresh(self, probe: str, **args: Any) -> Metrics:
         """Run in a process that has done nothing else."""
@@ -97,7 +98,11 @@ class Runner:
 
     def build(self, probe: str, **args: Any) -> Metrics:
         """Run a probe that may compile for minutes."""
-        reply = self._prober.run_cached(self.stack, self.where, probe, args, BUILD_FACTOR)
+        builder: Builder = "flashinfer" if "flashinfer" in self._passed else None
+        return self._run_cached(probe, args, BUILD_FACTOR, builder)
+
+    def _run_cached(self, probe: str, args: Metrics, factor: float, builder: Builder) -> Metrics:
+        reply = self._prober.run_cached(self.stack, self.where, probe, args, factor, builder)
         return self._take(probe, reply)
 
     def run_with(self, toolkit: Toolkit, probe: str, **args: Any) -> Metrics:
@@ -113,6 +118,7 @@ class Runner:
         """Go on only if these gates passed."""
         for name in names:
             self._pass(name, self.where)
+            self._passed.add(name.partition("/")[0])
 
     def suit(self, need: str) -> None:
         """Go on only if this need, this stack and this target are of one vendor."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import multiprocessing
 import signal
 import time
@@ -12,7 +11,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from .probe import Broken, Metrics, Skip
-from .worker import PR_SET_PDEATHSIG, is_our_mistake
+from .worker import die_with_parent, is_our_mistake
 
 Announce = Callable[[str], None]
 STEP_SECONDS = 90  # of silence, once every child has started. Imports can take much longer.
@@ -20,7 +19,7 @@ STARTING = "starting"
 
 
 def _main(pipe: Connection, work: Callable[..., Metrics], rank: int, args: tuple[Any, ...]) -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     try:
         pipe.send(("done", work(rank, lambda step: pipe.send(("step", step)), *args)))
     except Skip as skip:

@@ -24,6 +24,10 @@ MISUSE = (TypeError, AttributeError, NameError, LookupError, SyntaxError)
 TRITON_MISUSE = {"CompilationError", "InterpreterError", "OutOfResources"}
 
 
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def refuse_network(event: str, args: tuple[Any, ...]) -> None:
     """An audit hook that keeps the libraries under test on this machine."""
     if event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
@@ -81,7 +85,7 @@ def _setting(env: dict[str, str]) -> Iterator[None]:
 
 
 def main(request_fd: str, reply_fd: str, place_json: str) -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # a hung worker is asked where it stands

@@ -2,13 +2,11 @@
 
 import pytest
 
-from gpuconform.checks import ANY_TARGET, DEVICE_OR_HOST, HOST, Runner, proves
+from gpuconform.checks import ANY_TARGET, DEVICE_OR_HOST, DTYPES, HOST, TRITON, Runner, proves
 from gpuconform.model import Metrics
 from gpuconform.tolerances import assert_within_tolerance
 
-DTYPES = pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 HEAD_DIMS = {"head_dim": [64, 128, 256]}
-TRITON = {"on": ANY_TARGET, "after": ("triton/{dtype}",), "arithmetic": "{dtype}"}
 
 
 def batch(target: Runner) -> dict[str, list[int]]:

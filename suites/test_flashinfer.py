@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuconform.checks import BUILT, COMPILE, DEVICE, Runner, proves
+from gpuconform.checks import BUILT, COMPILE, DEVICE, DTYPES, Runner, proves
 from gpuconform.tolerances import assert_fair_draws, assert_within_tolerance
 
 
@@ -31,7 +31,7 @@ def test_toolkit_has_the_header_that_sampling_needs(target: Runner) -> None:
     sizes={"head_dim": [128, 256]},
     full={"head_dim": 256},
 )
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@DTYPES
 @pytest.mark.parametrize("phase", ["decode", "prefill"])
 def test_attention_module(target: Runner, phase: str, dtype: str, head_dim: int) -> None:
     """Built and loaded; on a GPU, also run on a paged cache against the reference."""
@@ -60,7 +60,7 @@ def test_sampling_module(target: Runner) -> None:
 
 
 @proves("flashinfer.norm/{dtype}", on=BUILT, after=("cuda", "flashinfer"), arithmetic="{dtype}")
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@DTYPES
 def test_norm_module(target: Runner, dtype: str) -> None:
     prepare(target, "norm")
     result = target.build("sampling.norm", dtype=dtype)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuconform.checks import ANY_TARGET, DEVICE_OR_HOST, Runner, proves
+from gpuconform.checks import ANY_TARGET, DEVICE_OR_HOST, DTYPES, TRITON, Runner, proves
 from gpuconform.engines import within
 from gpuconform.model import Layer
 from gpuconform.tolerances import assert_within_tolerance
@@ -27,7 +27,6 @@ R1_Q_UP = Layer("r1_q_up", k=1536, n=3072)
 QWQ_32B_UP = Layer("qwq32b_up", k=5120, n=27648)
 QWQ_32B_KV = Layer("qwq32b_kv", k=5120, n=1024)
 
-DTYPES = pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 TOKENS = pytest.mark.parametrize("tokens", [1, 83])  # decode, and a ragged prefill
 TORCH = {"on": DEVICE_OR_HOST, "after": ("torch", "cuda"), "sizes": {"layer": [QWEN_7B_QKV]}}
 
@@ -77,9 +76,7 @@ def test_block_fp8_gemm(target: Runner, layer: Layer, tokens: int) -> None:
 
 @proves(
     "gemm.awq/{dtype}",
-    on=ANY_TARGET,
-    after=("triton/{dtype}",),
-    arithmetic="{dtype}",
+    **TRITON,
     sizes={"layer": [QWQ_32B_UP, QWQ_32B_KV]},
     quick={"dtype": "float16", "layer": QWQ_32B_KV, "tokens": 83},
 )

@@ -1,12 +1,7 @@
 """Batches in which tokens take different weights: LoRA adapters, and routed experts."""
 
-import pytest
-
-from gpuconform.checks import ANY_TARGET, Runner, proves
+from gpuconform.checks import ANY_TARGET, DTYPES, TRITON, Runner, proves
 from gpuconform.tolerances import assert_within_tolerance
-
-DTYPES = pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-TRITON = {"on": ANY_TARGET, "after": ("triton/{dtype}",), "arithmetic": "{dtype}"}
 
 
 def expert(target: Runner) -> dict[str, int]:
