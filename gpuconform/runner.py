@@ -88,8 +88,9 @@ class Runner:
         return self._take(probe, self._prober.run(self.stack, self.where, probe, args, fresh=True))
 
     def run_on(self, gpus: list[int], probe: str, **args: Any) -> Metrics:
-        """Run with these GPUs to itself."""
-        return self.run_fresh(probe, gpus=gpus, **args)
+        """Run with these GPUs to itself, in a process whose contexts on them end with it."""
+        run = self.run_fresh if gpus else self.run
+        return run(probe, gpus=gpus, **args)
 
     def run_as_parent(self, probe: str, parent: str, **args: Any) -> Metrics:
         args["parent"] = parent

@@ -53,6 +53,11 @@ def _is_long_build(nodeid: str) -> bool:
     return bool(re.search(r"test_flashinfer\.py::\w+_module\[", nodeid))
 
 
+def _is_for_unused_toolkit(nodeid: str) -> bool:
+    """Each takes a new process anyway, so these go last, to whichever worker is free."""
+    return "::test_unused_toolkit" in nodeid
+
+
 def scope_of(nodeid: str) -> str:
     """What xdist gives to one worker: all of a GPU, or all that one process in a stack can run."""
     site = re.search(
@@ -60,6 +65,8 @@ def scope_of(nodeid: str) -> str:
     )
     if not site:
         return nodeid.partition("::")[0]
+    if _is_for_unused_toolkit(nodeid):
+        return nodeid
     if site[2].startswith("gpu"):
         return site[2]
     return f"{site[0]} {_is_long_build(nodeid)} {'test_engine_code.py' in nodeid}"
@@ -112,8 +119,11 @@ class Collector:
         stack, target, _ = params_of(item)["target"]
         return (
             not (_is_long_build(item.nodeid) and target.kind is Kind.COMPILE),
+            _is_for_unused_toolkit(item.nodeid),
             self.setup.stacks.index(stack),
             KINDS.index(target.kind),
             self.setup.targets.index(target),
+            # The modules' builds wait for the canary.
+            not item.name.startswith("test_canary_compiles"),
             FILES.get(item.path.stem, 0),
         )

@@ -1,6 +1,7 @@
 """The process that judges: it gathers every check, writes the reports and sets the exit code."""
 
 import dataclasses
+import functools
 from collections.abc import Generator
 from typing import Any
 
@@ -84,21 +85,32 @@ class Controller:
             report.outcome = "skipped"
             report.wasxfail = "a warning: it breaks no flag of a judged engine"
 
-    def _conclude(self, complete: bool) -> Report:
+    @functools.cached_property
+    def _collected(self) -> tuple[Collected, ...]:
         """The collectors take seconds, which a quick or a narrowed run should not."""
-        collected: tuple[Collected, ...] = ()
-        if complete and self.wanted.depth is not Depth.QUICK and not self.config.option.keyword:
-            try:
-                collected = tuple(collectors.collect(self.results.setup, self.prober))
-            except KeyboardInterrupt:
-                complete = False
+        if self.wanted.depth is Depth.QUICK or self.config.option.keyword:
+            return ()
+        return tuple(collectors.collect(self.results.setup, self.prober))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        """The first worker to finish leaves a core free, and the others have all their checks."""
+        if not error and node.workeroutput["exitstatus"] != pytest.ExitCode.INTERRUPTED:
+            _ = self._collected
+
+    def _conclude(self, complete: bool) -> Report:
+        try:
+            collected = self._collected if complete else ()
+        except KeyboardInterrupt:
+            collected, complete = (), False
         whole = dataclasses.replace(self.results.report(complete), collected=collected)
         report = privacy.cleaned(whole, self._outputs.clean)
         earlier = self.wanted.baseline
         compared = comparison.compare(earlier, report) if earlier else None
         self._whole = dataclasses.replace(whole, baseline=compared)
-        report = dataclasses.replace(report, baseline=compared)
-        return privacy.cleaned(report, self._outputs.clean) if compared else report
+        # It quotes the earlier report, which may not have been cleaned.
+        baseline = compared and privacy.cleaned(compared, self._outputs.clean)
+        return dataclasses.replace(report, baseline=baseline)
 
     @pytest.hookimpl(wrapper=True, trylast=True)  # around pytest-html's, inside the terminal's
     def pytest_sessionfinish(
