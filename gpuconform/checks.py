@@ -19,6 +19,7 @@ __all__ = [
     "HOST",
     "TRITON",
     "Runner",
+    "built_ahead",
     "proves",
 ]
 
@@ -46,6 +47,11 @@ COMPILE = _kinds(Kind.COMPILE)
 BUILT = _kinds(Kind.DEVICE, Kind.COMPILE)
 ANY_TARGET = _kinds(Kind.DEVICE, Kind.COMPILE, Kind.INTERPRETER)
 DEVICE_OR_HOST: Places = _device_or_host
+
+
+def built_ahead(setup: Setup) -> list[Target]:
+    """For a long build: another worker makes it while the GPU runs other checks."""
+    return [*COMPILE(setup), *DEVICE(setup)]
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class Prober:
         self.settings: Mapping[str, str | None] = {}  # over the user's variables. None unsets.
         self._worker: Worker | None = None
         self._key: object = None
+        self._dtype: str | None = None  # of the engine's kernels that the worker has run
         self._state: str | None = None  # all that the worker has done, while that is known
         self._locks = scratch
 
@@ -81,14 +82,17 @@ class Prober:
         caches: Mapping[str, str] | None = None,
     ) -> Reply:
         """`env` needs a worker of its own. `caches` are variables for this probe alone."""
+        # An engine's process has one type, so SGLang leaves it out of its kernels' cache keys.
+        dtype = args.get("dtype") if probe.startswith("engines.") else None
+        if dtype and self._dtype not in (None, dtype):
+            self.close()
         worker, reply = self._worker_for(stack, target, probe, env, fresh), None
-        self._state = None
+        self._state, self._dtype = None, dtype or self._dtype
+        gpus = args.get("gpus", [target.index] if target.kind is Kind.DEVICE else [])
         try:
             with contextlib.ExitStack() as held:
                 # One probe at a time on each GPU, whichever pytest worker runs it.
-                for index in sorted(
-                    args.get("gpus", [target.index] * (target.kind is Kind.DEVICE))
-                ):
+                for index in sorted(set(gpus)):
                     held.enter_context(FileLock(self._locks / f"gpu{index}.lock"))
                 reply = worker.ask(probe, args, self.timeout * timeout_factor, caches)
             return reply
@@ -125,7 +129,9 @@ class Prober:
             cache = build_cache.folder(self.machine, stack, self.depth)
             if cache is None:
                 return run()
-            before = build_cache.stamp(cache)
+            began_cold = self.scratch / f"{cache.name}.cold"
+            if not (before := build_cache.stamp(cache)):
+                began_cold.touch()
             at_import = builder == "flashinfer"
             variables = build_cache.variables(cache, at_import)
             reply = run(env=variables) if at_import else run(caches=variables)
@@ -134,7 +140,9 @@ class Prober:
                 if reply.status == "ok":
                     build_cache.discard(cache, at_import)
             elif builder == "triton" and reply.status == "ok":
-                reply.metrics["reused"] = bool(before) and before == build_cache.stamp(cache)
+                reply.metrics["reused"] = before == build_cache.stamp(cache)
+            if reply.metrics.get("reused") and began_cold.exists():  # this very run built it
+                reply.metrics["reused"] = False
             return reply
 
     def gate(self, stack: Stack, target: Target, name: str, waiting: Target) -> Reply:
@@ -154,6 +162,6 @@ class Prober:
         return serial.load(Reply, json.loads(path.read_text()))
 
     def close(self) -> None:
-        worker, self._worker = self._worker, None
+        worker, self._worker, self._dtype = self._worker, None, None
         if worker:
             worker.close()

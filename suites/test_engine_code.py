@@ -60,13 +60,15 @@ def test_own_jit_builds_a_kernel(target: Runner, case: Installed) -> None:
 
 
 def each_kernel(setup: Setup, stack: Stack) -> list[Installed]:
-    return [
+    """By type, since each takes a worker of its own."""
+    cases = [
         dataclasses.replace(case, part=kernel.name, dtype=dtype, phase=phase)
         for case in each_engine(setup, stack)
         for kernel in case.in_release(case.contents.kernel)
         for dtype in kernel.dtypes
         for phase in kernel.phases
     ]
+    return sorted(cases, key=lambda case: case.dtype)
 
 
 def runs_there(case: Installed, where: Target) -> bool:

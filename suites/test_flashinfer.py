@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuconform.checks import BUILT, COMPILE, DEVICE, DTYPES, Runner, proves
+from gpuconform.checks import BUILT, COMPILE, DEVICE, DTYPES, Runner, built_ahead, proves
 from gpuconform.tolerances import assert_fair_draws, assert_within_tolerance
 
 
@@ -25,7 +25,7 @@ def test_toolkit_has_the_header_that_sampling_needs(target: Runner) -> None:
 
 @proves(
     "flashinfer.{phase}/{dtype}/{head_dim}",
-    on=BUILT,
+    on=built_ahead,
     after=("cuda", "flashinfer"),
     arithmetic="{dtype}",
     sizes={"head_dim": [128, 256]},
@@ -50,7 +50,7 @@ def prepare(target: Runner, module: str) -> None:
         target.after("canary")
 
 
-@proves("flashinfer.sampling", on=BUILT, after=("cuda", "flashinfer"))
+@proves("flashinfer.sampling", on=built_ahead, after=("cuda", "flashinfer"))
 def test_sampling_module(target: Runner) -> None:
     """Built and loaded; on a GPU, also its draws against the exact distribution."""
     prepare(target, "sampling")

@@ -25,6 +25,12 @@ def test_it_is_used_but_not_at_depth_full_and_damage_is_no_fault(run, tmp_path):
     assert not files[0].exists()
 
 
+def test_what_the_same_run_built_is_not_called_reused(run, tmp_path):
+    only = "block_fp8_gemm and sm_90"  # its four cases share kernels
+    result = run("--arch=sm_90", "-k", only, env={"GPUCONFORM_CACHE": tmp_path / "cache"})
+    assert [check["metrics"]["reused"] for check in result.checks()] == [False] * 4
+
+
 def test_an_nvcc_that_breaks_in_place_is_not_hidden(run, tmp_path, toolkit):
     """Its path and its version stay the same."""
     home = shutil.copytree(toolkit["CUDA_HOME"], tmp_path / "cuda", symlinks=True)

@@ -189,6 +189,16 @@ def test_a_launch_runs_the_engines_own_kernels_at_the_models_sizes(tmp_path):
     assert result.checks(need="vllm.word")
 
 
+def test_each_type_gets_a_kernel_of_its_own(tmp_path):
+    """SGLang would launch its bfloat16 LoRA kernel on float16 tensors in the same process."""
+    options = (f"--python={installed('sglang-0.5.23')}", "--arch=sm_90")
+    only = ("-k", "sglang.lora. and sm_90")
+    result = run_offline(tmp_path, *options, *only, env={"GPUCONFORM_CACHE": tmp_path / "cache"})
+    assert result.outcomes() == {"passed"}, result
+    built = (tmp_path / "cache").glob("builds/*/triton/*/*shrink*.ttir")
+    assert {"bf16" in path.read_text() for path in built} == {True, False}
+
+
 def test_xinference_has_the_options_that_its_rules_name():
     source = lab.site_packages(installed("xinference-4.1.0")) / "xinference/deploy/cmdline.py"
     flags = " ".join(engines.engine("xinference").flags("4.1.0"))
