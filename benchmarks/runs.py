@@ -16,10 +16,11 @@ from pathlib import Path
 
 import psutil
 
-from gpuconform import limits
+from gpuconform import limits, survey
 from tests import lab, logs, models
 
 REPEATS = 3
+OTHERS = "--deselect=suites/test_toolchain.py::test_unused_toolkit"
 
 
 @dataclass(frozen=True, order=True)
@@ -94,7 +95,11 @@ def main(folder: Path, depths: list[str]) -> None:
             f" {ratio:.2f} times all CPU time over the cores; peak {cold.peak_bytes / 1e9:.1f} GB"
         )
         show("standard, cold", cold.seconds, more)
-        show("standard, again", timed(*run, GPUCONFORM_CACHE=folder / "cache").seconds)
+        warm = {"GPUCONFORM_CACHE": folder / "cache"}
+        unused = len(survey.one_stack(sys.executable).other_toolkits)
+        for name, more in ((f"{unused} unused toolkits", ()), ("no unused toolkit", (OTHERS,))):
+            seconds = statistics.median(timed(*run, *more, **warm).seconds for _ in range(REPEATS))
+            show(f"standard, again, with {name}", seconds)
 
 
 if __name__ == "__main__":

@@ -121,6 +121,18 @@ class Runner:
             self._pass(name, self.where)
             self._passed.add(name.partition("/")[0])
 
+    def after_any_gpu(self, name: str) -> None:
+        """Go on unless this architecture has GPUs here, and this gate stops them all."""
+        stops = []
+        for where in self.setup.of_kind(Kind.DEVICE):
+            try:
+                if where.arch == self.where.arch:
+                    return self._pass(name, where)
+            except Stop as stop:
+                stops.append(stop)
+        if stops:
+            raise stops[0]
+
     def suit(self, need: str) -> None:
         """Go on only if this need, this stack and this target are of one vendor."""
         is_hip, where = bool(self.stack.torch_hip), self.where

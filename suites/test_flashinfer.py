@@ -23,6 +23,12 @@ def test_toolkit_has_the_header_that_sampling_needs(target: Runner) -> None:
     assert target.run("flashinfer_jit.header", name="curand.h")["library_bytes"] > 0
 
 
+def prepare(target: Runner, is_prebuilt: str, **module: object) -> None:
+    target.after_any_gpu("cuda")  # a broken driver's report must not wait for builds
+    if not target.build(is_prebuilt, **module)["prebuilt"]:
+        target.after("canary")
+
+
 @proves(
     "flashinfer.{phase}/{dtype}/{head_dim}",
     on=built_ahead,
@@ -38,22 +44,16 @@ def test_attention_module(target: Runner, phase: str, dtype: str, head_dim: int)
     if head_dim not in (64, 128, 256):
         target.skip(f"engines do not ask flashinfer for heads of {head_dim}")
     module = {"phase": phase, "dtype": dtype, "head_dim": head_dim}
-    if not target.build("flashinfer_jit.prebuilt", **module)["prebuilt"]:
-        target.after("canary")
+    prepare(target, "flashinfer_jit.prebuilt", **module)
     result = target.build("flashinfer_jit.attention", **module, heads=[32, 8], lengths=[1, 37, 515])
     if target.on_device:
         assert_within_tolerance(result)
 
 
-def prepare(target: Runner, module: str) -> None:
-    if not target.build("sampling.prebuilt", module=module)["prebuilt"]:
-        target.after("canary")
-
-
 @proves("flashinfer.sampling", on=built_ahead, after=("cuda", "flashinfer"))
 def test_sampling_module(target: Runner) -> None:
     """Built and loaded; on a GPU, also its draws against the exact distribution."""
-    prepare(target, "sampling")
+    prepare(target, "sampling.prebuilt", module="sampling")
     result = target.build("sampling.sampling")
     if target.on_device:
         assert_fair_draws(result)
@@ -62,7 +62,7 @@ def test_sampling_module(target: Runner) -> None:
 @proves("flashinfer.norm/{dtype}", on=BUILT, after=("cuda", "flashinfer"), arithmetic="{dtype}")
 @DTYPES
 def test_norm_module(target: Runner, dtype: str) -> None:
-    prepare(target, "norm")
+    prepare(target, "sampling.prebuilt", module="norm")
     result = target.build("sampling.norm", dtype=dtype)
     if target.on_device:
         assert_within_tolerance(result)

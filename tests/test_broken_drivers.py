@@ -56,6 +56,13 @@ def test_each_driver_fault_is_one_finding(run, fake_gpu, setting, cause):
     assert result.grades(flag="defaults") == {"fails"}
 
 
+def test_nothing_long_is_built_for_a_gpu_that_does_not_start(run, fake_gpu):
+    result = run("--gpu", "-k", "attention_module", env=fake_gpu | {"FAKE_INIT": 802})
+    assert {check["target"] for check in result.checks()} == {"sm_80", "gpu0"}
+    assert result.outcomes() == {"blocked"}
+    assert "/ 8 selected" in result.output
+
+
 def test_a_driver_that_answers_but_runs_nothing_fails(run, fake_gpu):
     result = run(*START, env=fake_gpu)
     assert result.code == 1, result

@@ -94,7 +94,10 @@ class Collector:
             metafunc.parametrize("target", values, ids=ids, indirect=True)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        every = set(items)
         items[:] = sorted(filter(self._is_wanted, items), key=self._order)
         if self.setup.launch:
             possible = {item: as_check(item, spec) for item in items if (spec := spec_of(item))}
@@ -102,6 +105,7 @@ class Collector:
             items[:] = [
                 item for item in items if item not in possible or possible[item].id in needed
             ]
+        config.hook.pytest_deselected(items=[*every.difference(items)])  # for pytest's counts
 
     def _is_wanted(self, item: pytest.Item) -> bool:
         spec = spec_of(item)
