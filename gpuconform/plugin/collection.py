@@ -127,7 +127,5 @@ class Collector:
             self.setup.stacks.index(stack),
             KINDS.index(target.kind),
             self.setup.targets.index(target),
-            # The modules' builds wait for the canary.
-            not item.name.startswith("test_canary_compiles"),
             FILES.get(item.path.stem, 0),
         )
