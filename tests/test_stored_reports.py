@@ -1,6 +1,7 @@
 """A report that a release stored must open whole in every later one."""
 
 import json
+import re
 import subprocess
 
 import jsonschema
@@ -12,6 +13,7 @@ from gpuconform.render import schema
 from . import lab, running
 
 SCHEMA_1 = lab.ROOT / "tests" / "stored" / "schema-1.json"  # a real run. Never remake it.
+EXAMPLE = lab.ROOT / "reports" / "example" / "report.json"
 PUBLISHED = lab.ROOT / "docs" / "report.schema.json"
 
 
@@ -23,12 +25,14 @@ def is_within(old, new):
     return old == new
 
 
-@pytest.mark.parametrize("path", [SCHEMA_1, lab.ROOT / "reports" / "example" / "report.json"])
-def test_a_stored_report_loses_nothing_and_renders(path):
+@pytest.mark.parametrize(
+    ("path", "words"), [(SCHEMA_1, "nvcc is too old"), (EXAMPLE, "gpu0|passed on the GPU")]
+)
+def test_a_stored_report_loses_nothing_and_renders(path, words):
     plain, report = json.loads(path.read_text()), stored.read(str(path))
     jsonschema.validate(plain, json.loads(PUBLISHED.read_text()))
     assert is_within(plain, serial.dump(report))
-    assert all("nvcc is too old" in text for text in publishing.files_of(report).values())
+    assert all(re.search(words, text) for text in publishing.files_of(report).values())
 
 
 def test_the_published_schema_is_current_and_can_refuse(healthy):
