@@ -130,3 +130,41 @@ def test_an_fp8_cache_depends_on_the_backend_beside_it(capability, backend, form
     command = f"vllm serve /m --attention-backend {backend} --kv-cache-dtype {form}"
     launch, _ = plan(Request.read(command, None, Described(capability)), Stack("", ""), {}, ())
     assert launch.verdict == verdict
+
+
+BACKEND = "VLLM_ATTENTION_BACKEND"
+
+
+@pytest.mark.parametrize(
+    ("exported", "before", "verdict"),
+    [
+        (None, "", "likely"),
+        ("FLASHINFER", "", "fails"),
+        ("FLASHINFER", "sh -c '", "fails"),
+        ("FLASHINFER", f"{BACKEND}=FLASH_ATTN", "likely"),
+        ("FLASHINFER", f"unset {BACKEND};", "likely"),
+        ("FLASHINFER", f"env -u {BACKEND}", "likely"),
+        ("FLASH_ATTN", f"{BACKEND}=FLASHINFER;", "fails"),  # it stays exported
+        (None, f"{BACKEND}=FLASHINFER;", "likely"),
+        (None, f"{BACKEND}=FLASHINFER; export {BACKEND};", "fails"),
+        (None, f"export {BACKEND}=FLASHINFER; unset {BACKEND};", "likely"),
+        ("A_PLUGINS_OWN", "", "untested"),
+        (None, f"{BACKEND}=$(cat backend)", "untested"),
+        (None, "unset PATH;", "untested"),
+    ],
+)
+def test_the_shells_variables_count(tmp_path, monkeypatch, exported, before, verdict):
+    monkeypatch.setenv(BACKEND, exported) if exported else monkeypatch.delenv(BACKEND, False)
+    text = f"{before} {PLAIN}" + "'" * before.count("'")
+    model = str(models.write(tmp_path, models.QWEN_7B))
+    request, chosen = Request.read(text, model, Described(80, 80 * 2**30)), {"vllm": "0.9.2"}
+    launch, _ = plan(request, Stack("", ""), chosen, (), will_run_checks=True)
+    ends = {"flashinfer.decode/bfloat16/128": "failed"}
+    assert constructed.report(ends=ends, launch=launch, engines=chosen).launch.verdict == verdict
+
+
+def test_a_container_gets_only_the_variables_that_it_is_handed(monkeypatch):
+    monkeypatch.setenv(BACKEND, "FLASHINFER")
+    for option, value in (("", None), (f"-e {BACKEND}", "FLASHINFER")):
+        request = Request.read(f"docker run {option} image vllm serve m", None, Described())
+        assert request.command.sees(BACKEND) == value

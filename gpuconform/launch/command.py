@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from ..errors import InputError
 from . import shell
 from .shell import ASSIGNMENT, Word
 
+T = TypeVar("T")
 LONGEST = 64_000
 PROGRAMS = {
     ("vllm", "serve"): "vllm",
@@ -58,14 +60,30 @@ class Command:
     variables: dict[str, Word]  # those that it sets; each word is the whole NAME=value
     container: Container | None = None
     is_serve: bool = False  # the engine's command, and not `python -m`
+    inherited: Mapping[str, str] = field(default_factory=dict, repr=False)  # from the shell
 
     def variable(self, name: str) -> str | None:
         word = self.variables.get(name)
         return word.text.partition("=")[2] if word and not word.unknown else None
 
+    def sees(self, name: str) -> str | None:
+        """A variable as the engine gets it, from the command or from the shell."""
+        return self.variable(name) if name in self.variables else self.inherited.get(name)
+
 
 def _assignments(words: Sequence[Word]) -> dict[str, Word]:
     return {match[1]: word for word in words if (match := ASSIGNMENT.fullmatch(word.text))}
+
+
+def _dropped(words: Sequence[Word]) -> set[str]:
+    """The names that `env -u` takes away."""
+    pairs = itertools.pairwise(word.text for word in words)
+    names = {name for option, name in pairs if option in ("-u", "--unset")}
+    return names if any(os.path.basename(word.text) == "env" for word in words) else set()
+
+
+def _without(variables: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
+    return {name: value for name, value in variables.items() if name not in names}
 
 
 def _container(
@@ -111,6 +129,7 @@ def _find(text: str, words: list[Word], known: Mapping[str, str]) -> Command | N
                 words[-1].end,
                 variables,
                 is_serve=pair[1] == "serve",
+                inherited=known,
             )
         if pair[0] in CONTAINERS and "run" in names[at + 1 : at + 3]:
             return _in_container(text, words[names.index("run", at) + 1 :], known)
@@ -131,17 +150,29 @@ def _in_container(text: str, words: list[Word], known: Mapping[str, str]) -> Com
     found = _find(text, [*program, *rest], {**known, **set_inside})
     if not found and "vllm" in container.image and not entry_point:  # its entry point is the server
         found = Command(text, "vllm", tuple(rest), (rest or [image])[-1].end, {})
-    return found and replace(found, variables=variables | found.variables, container=container)
+    return found and replace(
+        found, variables=variables | found.variables, container=container, inherited={}
+    )
 
 
 def _first(text: str, commands: list[list[Word]], known: Mapping[str, str]) -> Command | None:
-    exported: dict[str, Word] = {}
+    assigned: dict[str, Word] = {}
+    exported = set(known)
     for words in commands:
-        if words[0].text == "export":
-            exported |= _assignments(words)
+        names, assignments = {word.text for word in words}, _assignments(words)
+        if words[0].text == "export" or len(assignments) == len(words):
+            assigned |= assignments
+            exported |= {*names, *assignments} if words[0].text == "export" else set()
+        elif words[0].text == "unset":
+            assigned, known = _without(assigned, names), _without(known, names)
+            exported -= names
         elif found := _find(text, words, known):
-            variables = found.variables if found.container else exported | found.variables
-            return replace(found, variables=variables)
+            if found.container:
+                return found
+            dropped = _dropped([word for word in words if word not in found.arguments])
+            earlier = _without(assigned, (set(assigned) - exported) | dropped)
+            inherited = _without(found.inherited, dropped)
+            return replace(found, variables=earlier | found.variables, inherited=inherited)
     return None
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import dataclass
 
@@ -80,8 +79,7 @@ def _visible(gpus: list[Gpu | None], settings: Settings, is_here: bool) -> list[
         gpus = _selected(gpus, given.removeprefix("device="))
     elif re.fullmatch("[0-9]{1,4}", given):
         gpus = gpus[: int(given)]
-    inherited = os.environ.get(name) if is_here and not command.container else None
-    gpus = _selected(gpus, command.variable(name) if name in command.variables else inherited)
+    gpus = _selected(gpus, command.sees(name) if is_here else command.variable(name))
     return _selected(gpus, settings.text("devices") or None)
 
 

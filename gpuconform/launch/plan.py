@@ -62,9 +62,8 @@ class Request:
         container, name = self.command.container, "CUDA_VISIBLE_DEVICES"
         given = container.gpus if container else ""
         chosen = settings.read(self.command, dict.fromkeys(engines.NAMES, "0")).text("devices")
-        own = self.command.variable(name)
         lists = [given.removeprefix("device=") if given.startswith("device=") else None]
-        lists += [own if own is not None or container else os.environ.get(name), chosen or None]
+        lists += [self.command.sees(name), chosen or None]
         visible = None
         for listed in (listed for listed in lists if listed is not None):
             outer = {name: visible or ""}
@@ -94,13 +93,11 @@ def _elsewhere(launched: Command, stack: Stack) -> str:
     """Why checks of this stack would say nothing of the launch."""
     if launched.container and launched.engine not in stack.packages:
         return "It runs in a container, whose packages are not checked: run gpuconform inside it."
-    differing = [
-        n
-        for n in TOOLCHAIN
-        if n in launched.variables and launched.variable(n) != os.environ.get(n)
-    ]
-    if differing and not launched.container:
-        return f"It sets {differing[0]}, so this stack is not checked: export that, and run again."
+    for name in () if launched.container else (*TOOLCHAIN, "CUDA_VISIBLE_DEVICES"):
+        if name not in launched.variables and launched.sees(name) != os.environ.get(name):
+            return f"It unsets {name}, so this stack is not checked: unset that, and run again."
+        if name in TOOLCHAIN and launched.sees(name) != os.environ.get(name):
+            return f"It sets {name}, so this stack is not checked: export that, and run again."
     return ""
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from .. import engines
@@ -53,7 +53,7 @@ def _is_selected(row: str, settings: Settings) -> Option | bool:
     spelled = engines.engine(settings.engine).spell(row, settings.version)
     if not spelled.startswith("--"):
         name, _, value = spelled.partition("=")
-        return bool(value) and (settings.command.variable(name) or "").upper() == value.upper()
+        return bool(value) and (settings.command.sees(name) or "").upper() == value.upper()
     name, _, value = row.partition(" ")
     option = settings.option(BY_SETTING[name]) if name in BY_SETTING else None
     option = option or settings.named(name, spelled.partition(" ")[0])
@@ -125,6 +125,18 @@ def _of_model(
         found.unjudged.append("No check covers sliding-window attention or vision encoders.")
 
 
+def _variables_with_no_row(settings: Settings, rows: list[str], found: Selection) -> list[str]:
+    engine, command = engines.engine(settings.engine), settings.command
+
+    def names(flags: Iterable[str]) -> set[str]:
+        spelled = (engine.spell(flag, settings.version) for flag in flags)
+        return {flag.partition("=")[0] for flag in spelled if "=" in flag}
+
+    unknown = {name for name, word in command.variables.items() if word.unknown}
+    unmatched = sorted(names(rows) - names(found.flags))
+    return [name for name in unmatched if command.sees(name) or name in unknown]
+
+
 def select(
     settings: Settings, model: Model | None, capability: int | None, dtype: str
 ) -> Selection:
@@ -156,6 +168,8 @@ def select(
             and option.value.lower() not in ("auto", "")
         ):
             found.unjudged.append(f"There is no rule for this value of {option.typed}.")
+    for name in _variables_with_no_row(settings, rows, found):
+        found.unjudged.append(f"There is no rule for this value of {name}.")
     if settings.named("--attention-config", "-ac"):
         found.unjudged.append("There is no rule for --attention-config.")
     if model:

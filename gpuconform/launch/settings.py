@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -86,8 +85,7 @@ class Settings:
 
     def is_permitted(self, variable: str) -> bool:
         """Whether the command or, outside a container, this shell turns a variable on."""
-        inherited = "" if self.command.container else os.environ.get(variable, "")
-        return (self.command.variable(variable) or inherited).lower() not in ("", *OFF)
+        return (self.command.sees(variable) or "").lower() not in ("", *OFF)
 
     @property
     def unmodelled(self) -> list[Option]:

@@ -141,7 +141,10 @@ class Reader:
         return [Word(text, start, self.at, draft.unknown) for text in texts]
 
     def _remember(self, words: list[Word]) -> None:
-        """Apply `NAME=value` and `export NAME=value` to the commands that follow."""
+        """Apply `NAME=value`, `export NAME=value` and `unset NAME` to the commands that follow."""
+        if words and words[0].text == "unset":
+            for word in words[1:]:
+                self.variables.pop(word.text, None)
         words = words[1:] if words and words[0].text == "export" else words
         matches = [(ASSIGNMENT.fullmatch(word.text), word) for word in words]
         if all(match for match, _ in matches):

@@ -27,7 +27,7 @@ def fraction(job: Job) -> float:
 
 
 def _is_v1(settings: Settings, hardware: Hardware) -> bool:
-    wanted = settings.command.variable("VLLM_USE_V1") != "0" and (hardware.capability or 80) >= 80
+    wanted = settings.command.sees("VLLM_USE_V1") != "0" and (hardware.capability or 80) >= 80
     return settings.since("0.11") or (settings.since("0.8") and wanted)
 
 
