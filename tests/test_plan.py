@@ -316,6 +316,17 @@ def test_the_memory_that_is_free_now_counts(tmp_path, version, visible, fit):
     assert launch.suggested == (f"{text} --gpu-memory-utilization 0.4" if fit == "no" else None)
 
 
+@pytest.mark.parametrize(("visible", "finding"), [("0,1", "memory"), ("1,1", "gpu-count")])
+def test_one_idle_gpu_does_not_speak_for_two(tmp_path, visible, finding):
+    gpus = (Gpu(0, "full", 80, 80 * GIB, 0), Gpu(1, "idle", 80, 80 * GIB, 79 * GIB))
+    model = models.write(tmp_path, models.QWEN_7B)
+    text = f"CUDA_VISIBLE_DEVICES={visible} vllm serve {model} -tp 2"
+    request = planning.Request.read(text, None, Described())
+    launch, _ = planning.plan(request, Stack("", ""), {}, gpus)
+    assert launch.verdict == "fails"
+    assert f"launch-{finding}" in launch.findings
+
+
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(
     start=st.sampled_from(

@@ -62,7 +62,10 @@ def _selected(gpus: list[Gpu | None], listed: str | None) -> list[Gpu | None]:
     if listed is None:
         return gpus
     chosen: list[Gpu | None] = []
-    for entry in map(str.strip, listed.split(",")):
+    entries = [entry.strip() for entry in listed.split(",")]
+    for entry in entries:
+        if entry in entries[: len(chosen)]:  # naming one twice hides them all
+            return []
         if entry.startswith(("GPU-", "MIG-")):
             chosen.append(None)
         elif re.fullmatch("[0-9]{1,4}", entry) and int(entry) < len(gpus):
@@ -84,7 +87,8 @@ def _visible(gpus: list[Gpu | None], settings: Settings, is_here: bool) -> list[
 
 
 def _least(values: list[int | None]) -> int | None:
-    return None if None in values or not values else min(filter(None, values), default=0)
+    known = [value for value in values if value is not None]
+    return min(known, default=None) if len(known) == len(values) else None
 
 
 def for_launch(
