@@ -15,7 +15,7 @@ from .machine import cuda_release
 from .model import HOST, Depth, Gpu, Kind, Machine, Stack, Target
 from .prober import PROBE_SECONDS, Prober
 
-MODULES = ["torch", "triton", "flashinfer", "sgl_kernel"]
+MODULES = ["torch", "triton", "flashinfer", "sgl_kernel", "xformers"]
 _OURS = Stack("gpuconform", sys.executable, has_bytecode=True)
 
 

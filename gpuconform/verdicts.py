@@ -95,6 +95,19 @@ class Judge:
                         found.append(Standing(Grade.UNSUPPORTED, "", note, (check,)))
         return found
 
+    def _lacking(self, release: Release, choices: list[Choice]) -> list[Standing]:
+        """Stand-ins would pass without these packages."""
+        return [
+            Standing(
+                Grade.UNSUPPORTED,
+                "",
+                f"{release.engine.title} needs {path.module} here, which is not installed. "
+                f"Use {path.instead}, or install it.",
+            )
+            for path in (choice.path for choice in choices)
+            if release.installed and path.module and path.module not in self.ledger.stack.modules
+        ]
+
     def _automatic(self, release: Release) -> dict[str, list[Path]]:
         orders: dict[str, list[Path]] = {}
         for entry in release.engine.automatic:
@@ -119,9 +132,8 @@ class Judge:
             try:
                 inherited.append(self.choose(release, paths))
             except RuledOut:
-                if not (
-                    flags or self.launch
-                ):  # otherwise the `defaults` row says so, and names the flag to add
+                # Otherwise the `defaults` row says so, and names the flag to add.
+                if not (flags or self.launch):
                     raise
         return own, inherited
 
@@ -142,6 +154,8 @@ class Judge:
         if refusals := self._refusals(release, flags):
             return Assessment(refusals, [], [])
         choices = own + inherited
+        if lacking := self._lacking(release, choices):
+            return Assessment(lacking, [], [])
         native = "bfloat16" if (self.capability or 99) >= architectures.BFLOAT16 else "float16"
         dtype = next((choice.path.dtype for choice in choices if choice.path.dtype), native)
         head_dim = self.launch.shapes.head_dim if self.launch and self.launch.shapes else HEAD_DIM

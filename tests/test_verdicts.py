@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuconform import engines, needs
+from gpuconform import engines, needs, survey
 from gpuconform.model import Grade, Kind, Target
 from gpuconform.report import exit_code
 
@@ -32,6 +32,28 @@ def test_works_takes_every_need_through_the_installed_engine():
     made = report(also=OWN, packages=VLLM)
     assert verdict(made, "vllm", BF16).verdict == "works"
     assert verdict(made, "vllm", "--tensor-parallel-size 2").verdict == "likely"
+
+
+@pytest.mark.parametrize(
+    ("engine", "version", "capability", "flag", "module"),
+    [
+        ("freetoken", "0.1.2", 90, "--attention-backend fa", "sgl_kernel"),
+        ("freetoken", "0.2.1", 80, "--attention-backend fi", "flashinfer"),
+        ("vllm", "0.9.2", 80, "VLLM_ATTENTION_BACKEND=XFORMERS", "xformers"),
+        ("vllm", "0.9.2", 75, "--dtype float16", "xformers"),  # its only backend there
+    ],
+)
+def test_stand_ins_do_not_hide_a_missing_package(engine, version, capability, flag, module):
+    def found(modules, packages):
+        how = {"engines": {engine: version}, "modules": modules, "packages": packages}
+        return verdict(report([gpu(capability)], **how), engine, flag)
+
+    others = tuple(name for name in survey.MODULES if name != module)
+    lacking = found(others, {engine: version})
+    assert lacking.verdict == "unsupported"
+    assert f"needs {module} here, which is not installed. Use " in lacking.reason
+    assert found(tuple(survey.MODULES), {engine: version}).verdict == "likely"
+    assert found(others, {}).verdict != "unsupported"  # installing the engine may bring it
 
 
 def test_a_need_with_no_suite_leaves_its_flag_untested():
@@ -257,6 +279,7 @@ def test_rules_name_real_needs_paths_and_sources(name):
     for path in engine.path:
         assert path.source
         assert all(needs.describe(need).title for need in path.needs)
+    assert {path.module for path in engine.path} <= {"", *survey.MODULES}
     for entry in engine.automatic:
         assert set(entry.order) <= {path.name for path in engine.path if path.part == entry.part}
 

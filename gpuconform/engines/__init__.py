@@ -58,6 +58,7 @@ class Path(Ranged):
     absent: bool = False  # people ask for it, and the engine has it on no GPU
     instead: str = ""
     source: str = ""
+    module: str = ""  # without it, the installed engine stops here. One of survey.MODULES.
 
 
 @dataclass(frozen=True)
