@@ -2,8 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from .catalogue import Fault, Source, catalogue
 from .model import Finding, Machine, Outcome, Stack, Toolkit
@@ -96,3 +97,14 @@ def diagnose(message: str, log: str, facts: Mapping[str, str], doing: str) -> Di
                     quote = _line_around(text, match)
                     return Diagnosis(fault.outcome, finding_of(fault, quote, known))
     raise AssertionError("the catalogue's last entry matches any text")
+
+
+def numbered(found: Iterable[Finding]) -> tuple[Finding, ...]:
+    """A repeated id gets a suffix: `name`, `name-2`."""
+    counts: Counter[str] = Counter()
+    distinct = []
+    for finding in found:
+        counts[finding.id] += 1
+        suffix = f"-{counts[finding.id]}" if counts[finding.id] > 1 else ""
+        distinct.append(replace(finding, id=finding.id + suffix))
+    return tuple(distinct)

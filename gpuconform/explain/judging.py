@@ -83,14 +83,4 @@ def explain(events: Iterable[Event], notes: list[str]) -> Explanation:
     if story.open_traceback and not stopper:
         notes.append("The log has a traceback with no error at its end. Is it cut short?")
     started = story.is_ready and not stopper
-    return Explanation(started, _numbered(found), tuple(notes))
-
-
-def _numbered(found: list[Finding]) -> tuple[Finding, ...]:
-    names = [finding.id for finding in found]
-    return tuple(
-        dataclasses.replace(f, id=f"{f.id}-{earlier + 1}")
-        if (earlier := names[:index].count(f.id))
-        else f
-        for index, f in enumerate(found)
-    )
+    return Explanation(started, findings.numbered(found), tuple(notes))

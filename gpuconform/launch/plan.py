@@ -11,6 +11,7 @@ from pathlib import Path
 from .. import caches, engines, limits, machine
 from ..environment import visible_as
 from ..errors import InputError
+from ..findings import numbered
 from ..model import Finding, Fit, Gpu, Grade, Launch, Layer, Shapes, Stack
 from . import checkpoint, command, correction, settings
 from .appraisal import Appraisal, Context, appraise
@@ -124,14 +125,10 @@ def _memory_problem(found: Appraisal, is_mended: bool) -> Problem:
     )
 
 
-def _numbered(findings: list[Finding]) -> tuple[Finding, ...]:
-    numbered = []
-    for at, finding in enumerate(findings):
-        earlier = sum(other.id == finding.id for other in findings[:at])
-        name = f"{finding.id}-{earlier + 1}" if earlier else finding.id
-        title, quote, fix = map(without_secrets, (finding.title, finding.quote, finding.fix))
-        numbered.append(dataclasses.replace(finding, id=name, title=title, quote=quote, fix=fix))
-    return tuple(numbered)
+def _finding(problem: Problem) -> Finding:
+    found = problem.finding
+    title, quote, fix = map(without_secrets, (found.title, found.quote, found.fix))
+    return dataclasses.replace(found, title=title, quote=quote, fix=fix)
 
 
 def plan(
@@ -159,7 +156,7 @@ def plan(
     problems = found.problems + (
         [_memory_problem(found, bool(text))] if found.memory.fit is Fit.NO else []
     )
-    findings = _numbered([problem.finding for problem in problems])
+    findings = numbered(map(_finding, problems))
     release = releases[request.command.engine]
     launch = Launch(
         command=without_secrets(request.command.text),

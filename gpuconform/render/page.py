@@ -53,7 +53,7 @@ def render(report: Report) -> str:
         planned=[check.finding for check in report.checks if check.need == "launch.plan"],
         packages=PACKAGES,
         files={name: list(group) for name, group in files},
-        evidence=list(Evidence),
+        Evidence=Evidence,
         checks={check.id: check for check in report.checks},
         anchors={check.id: f"check-{number}" for number, check in enumerate(report.checks)},
         findings={finding.id: finding for finding in report.findings},
