@@ -1,6 +1,7 @@
 """The `gpuconform` command. Each subcommand imports what it needs, so that help is instant."""
 
 import argparse
+import io
 import os
 import shlex
 import sys
@@ -77,6 +78,8 @@ def _toolkit(folder: str, python: str | None) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' text may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     given, rest = parser.parse_known_args(argv)
     try:

@@ -51,3 +51,16 @@ def test_toolkit_refuses_a_folder_and_keeps_what_it_holds(tmp_path, name, messag
     assert (done.returncode, done.stdout) == (4, "")
     assert message in done.stderr
     assert [path.name for path in (tmp_path / name).iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "code"),
+    [("plan", "vllm serve /m --dtype 半", 1), ("explain", "OddError: 半", 0)],
+)
+def test_text_that_the_terminal_cannot_show_is_escaped(monkeypatch, command, text, code):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = subprocess.run(
+        [*running.COMMAND, command, "-"], input=text.encode(), capture_output=True, cwd=lab.ROOT
+    )
+    assert (done.returncode, done.stderr) == (code, b"")
+    assert rb"\u534a" in done.stdout

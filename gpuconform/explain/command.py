@@ -66,6 +66,5 @@ def main(path: str, as_json: bool) -> int:
     if as_json:
         print(json.dumps({"schema": SCHEMA, **serial.dump(result)}, indent=1))
     else:
-        text = as_text(result, min(shutil.get_terminal_size().columns, 120))
-        print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+        print(as_text(result, min(shutil.get_terminal_size().columns, 120)))
     return 0
