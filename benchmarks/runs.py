@@ -90,16 +90,23 @@ def main(folder: Path, depths: list[str]) -> None:
         show("quick, nvcc 12.1", median(*run, "--depth=quick", code=1, CUDA_HOME=lab.old_nvcc()))
     if "standard" in depths:
         cold = timed(*run, watch=True, GPUCONFORM_CACHE=folder / "cache")
-        ratio = cold.seconds / (cold.busy_seconds / limits.cores())
-        more = (
-            f" {ratio:.2f} times all CPU time over the cores; peak {cold.peak_bytes / 1e9:.1f} GB"
-        )
-        show("standard, cold", cold.seconds, more)
+        show("standard, cold", cold.seconds, f" peak {cold.peak_bytes / 1e9:.1f} GB")
         warm = {"GPUCONFORM_CACHE": folder / "cache"}
+
+        def again(*more: str) -> Timing:
+            return statistics.median_low(timed(*run, *more, **warm) for _ in range(REPEATS))
+
+        second = again()
         unused = len(survey.one_stack(sys.executable).other_toolkits)
-        for name, more in ((f"{unused} unused toolkits", ()), ("no unused toolkit", (OTHERS,))):
-            seconds = statistics.median(timed(*run, *more, **warm).seconds for _ in range(REPEATS))
-            show(f"standard, again, with {name}", seconds)
+        show(f"standard, again, with {unused} unused toolkits", second.seconds)
+        show("standard, again, with no unused toolkit", again(OTHERS).seconds)
+        # Triton compiles inside the workers, so no process's clock is the compilers' alone. With
+        # the imports they take less than all CPU time, and more than what the cache saves.
+        low, high = (
+            cold.seconds * limits.cores() / busy
+            for busy in (cold.busy_seconds, cold.busy_seconds - second.busy_seconds)
+        )
+        print(f"cold: {low:.2f} to {high:.2f} times compilers' and imports' time over the cores")
 
 
 if __name__ == "__main__":
