@@ -70,14 +70,18 @@ def median(*arguments: object, **how: object) -> float:
 
 
 def main(folder: Path, depths: list[str]) -> None:
-    unit = median("-c", "import flashinfer")
+    units = [median("-c", "import flashinfer")]
 
     def show(name: str, seconds: float, more: str = "") -> None:
-        print(f"| {name} | {seconds:.2f} s | {seconds / unit:.2f} I |{more}", flush=True)
+        """A shared machine's speed drifts, so I is measured before and after each long run."""
+        if is_long := seconds > 2 * units[-1]:
+            units.append(median("-c", "import flashinfer"))
+        unit = statistics.mean(units[-1 - is_long :])
+        print(f"| {name} | {seconds:.2f} s | {unit:.2f} s | {seconds / unit:.2f} I |{more}")
+        sys.stdout.flush()
 
     ours = ("-m", "gpuconform")
     run = (*ours, "run", "--no-gpu", "--arch=sm_80", f"--report-dir={folder}")
-    show("import flashinfer", unit)
     if "quick" in depths:
         show("flashinfer collect-env", median("-m", "flashinfer", "collect-env"))
         show("torch.utils.collect_env", median("-m", "torch.utils.collect_env"))
