@@ -151,6 +151,7 @@ BACKEND = "VLLM_ATTENTION_BACKEND"
         ("A_PLUGINS_OWN", "", "untested"),
         (None, f"{BACKEND}=$(cat backend)", "untested"),
         (None, "unset PATH;", "untested"),
+        (None, "FLASHINFER_NVCC=$(which nvcc)", "untested"),
     ],
 )
 def test_the_shells_variables_count(tmp_path, monkeypatch, exported, before, verdict):

@@ -95,9 +95,10 @@ def _elsewhere(launched: Command, stack: Stack) -> str:
     if launched.container and launched.engine not in stack.packages:
         return "It runs in a container, whose packages are not checked: run gpuconform inside it."
     for name in () if launched.container else (*TOOLCHAIN, "CUDA_VISIBLE_DEVICES"):
-        if name not in launched.variables and launched.sees(name) != os.environ.get(name):
+        word, differs = launched.variables.get(name), launched.sees(name) != os.environ.get(name)
+        if differs and not word:
             return f"It unsets {name}, so this stack is not checked: unset that, and run again."
-        if name in TOOLCHAIN and launched.sees(name) != os.environ.get(name):
+        if word and name in TOOLCHAIN and (differs or word.unknown):
             return f"It sets {name}, so this stack is not checked: export that, and run again."
     return ""
 
