@@ -69,16 +69,24 @@ def median(*arguments: object, **how: object) -> float:
     return statistics.median(times)
 
 
+def import_seconds() -> float:
+    return median("-c", "import flashinfer")
+
+
 def main(folder: Path, depths: list[str]) -> None:
-    units = [median("-c", "import flashinfer")]
+    latest = import_seconds()
 
     def show(name: str, seconds: float, more: str = "") -> None:
         """A shared machine's speed drifts, so I is measured before and after each long run."""
-        if is_long := seconds > 2 * units[-1]:
-            units.append(median("-c", "import flashinfer"))
-        unit = statistics.mean(units[-1 - is_long :])
-        print(f"| {name} | {seconds:.2f} s | {unit:.2f} s | {seconds / unit:.2f} I |{more}")
-        sys.stdout.flush()
+        nonlocal latest
+        before = latest
+        if seconds > 2 * before:
+            latest = import_seconds()
+        unit = (before + latest) / 2
+        print(
+            f"| {name} | {seconds:.2f} s | {unit:.2f} s | {seconds / unit:.2f} I |{more}",
+            flush=True,
+        )
 
     ours = ("-m", "gpuconform")
     run = (*ours, "run", "--no-gpu", "--arch=sm_80", f"--report-dir={folder}")
