@@ -1,7 +1,6 @@
 """The `gpuconform` command. Each subcommand imports what it needs, so that help is instant."""
 
 import argparse
-import io
 import os
 import shlex
 import sys
@@ -9,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from . import __version__
+from . import __version__, console
 from .errors import InputError
 from .launch import arguments
 
@@ -78,8 +77,7 @@ def _toolkit(folder: str, python: str | None) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # users' text may not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    console.escape_what_it_cannot_encode()
     parser = _parser()
     given, rest = parser.parse_known_args(argv)
     try:

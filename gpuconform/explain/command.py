@@ -6,7 +6,7 @@ import shutil
 import sys
 from typing import BinaryIO
 
-from .. import serial
+from .. import console, serial
 from ..errors import InputError
 from ..model import SCHEMA, Finding, Severity
 from ..redact import printable
@@ -62,6 +62,7 @@ def as_text(result: Explanation, width: int) -> str:
 
 
 def main(path: str, as_json: bool) -> int:
+    console.escape_what_it_cannot_encode()  # programs call this without the command line
     result = _read(path)
     if as_json:
         print(json.dumps({"schema": SCHEMA, **serial.dump(result)}, indent=1))
