@@ -1,0 +1,72 @@
+"""Programs written against a release keep working."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from . import lab, released
+
+FROZEN = lab.ROOT / "tests" / "stored" / "names-22652c8.json"  # never remake it
+
+
+def accepts_old_calls(old, new):
+    """Whether every call that fitted the old parameters fits the new ones, and means the same."""
+
+    def bare(parameters):
+        return [p.rstrip("=") for p in parameters if not p.startswith("*")]
+
+    names = {p.strip("*=") for p in old}
+    return (
+        bare(new)[: len(bare(old))] == bare(old)
+        and names <= {p.strip("*=") for p in new}
+        and {p.strip("*") for p in old if p.endswith("=")} <= {p.strip("*") for p in new}
+        and all(p.endswith("=") or p[:2] in ("**", "..") for p in new if p.strip("*=") not in names)
+    )
+
+
+def broken(names):
+    for name, old in names.items():
+        try:
+            new = released.signature(released.find(name))
+        except (ImportError, AttributeError):
+            yield f"{name} is gone"
+        else:
+            if old is not None and not accepts_old_calls(old.split(), new or []):
+                yield f"{name} took ({old}), and takes {new}"
+
+
+def test_every_released_name_and_signature_is_kept():
+    """In a process of its own, since the kernels import torch."""
+    script = (
+        "import json, tests.test_released_names as t\n"
+        "print(json.dumps([*t.broken(json.loads(t.FROZEN.read_text())['names'])]))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=lab.ROOT, text=True)
+    assert json.loads(printed.splitlines()[-1]) == []
+
+
+@pytest.mark.parametrize("kind", ["flags", "checks", "needs", "findings"])
+def test_every_released_id_is_kept(kind):
+    assert set(json.loads(FROZEN.read_text())[kind]) - set(released.ids()[kind]) == set()
+
+
+@pytest.mark.parametrize(
+    ("new", "fits"),
+    [
+        ("a b= *c", True),
+        ("a= b= d= *c *e=", True),
+        ("b= a *c", False),
+        ("a b *c", False),
+        ("a b= *c *d", False),
+        ("a b=", False),
+        ("a *b= *c", False),
+    ],
+)
+def test_a_changed_signature_is_seen(new, fits):
+    assert accepts_old_calls(["a", "b=", "*c"], new.split()) is fits
+
+
+def test_a_lost_name_is_seen():
+    assert [*broken({"gpuconform.cli:mane": None})] == ["gpuconform.cli:mane is gone"]
