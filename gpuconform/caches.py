@@ -86,8 +86,9 @@ class _Places:
         return [*self.flashinfer(), self.triton(is_sure=False), *([own] if compiles else [])]
 
     def sglang(self, version: str) -> list[Cache]:
-        if within(version, "<0.5"):
-            return [*self.flashinfer(), self.triton(), self.inductor()]
+        if within(version, "<0.5.18"):
+            built = [self._tvm_ffi()] if within(version, ">=0.5.9") else []
+            return [*self.flashinfer(), self.triton(), self.inductor(), *built]
         # Its import moves the libraries' caches under its own, but for that of its JIT.
         base = self.at("SGLANG_CACHE_DIR", ".cache/sglang")
         jit = self.at("SGLANG_JIT_CACHE_DIR", ".cache/sglang/jit")
@@ -96,10 +97,12 @@ class _Places:
         home = Cache("home", "SGLang", base, "SGLANG_CACHE_DIR", False, False)
         return [*self.flashinfer(base), *libraries, own, home]
 
-    def freetoken(self, version: str) -> list[Cache]:
+    def _tvm_ffi(self) -> Cache:
         folder = self.at("TVM_FFI_CACHE_DIR", ".cache/tvm-ffi")
-        own = Cache("jit", "tvm-ffi", folder, "TVM_FFI_CACHE_DIR", True, locks=("*/lock",))
-        return [*self.flashinfer(), self.triton(), own]
+        return Cache("jit", "tvm-ffi", folder, "TVM_FFI_CACHE_DIR", True, locks=("*/lock",))
+
+    def freetoken(self, version: str) -> list[Cache]:
+        return [*self.flashinfer(), self.triton(), self._tvm_ffi()]
 
     def xinference(self, version: str) -> list[Cache]:
         folder = self.at("XINFERENCE_HOME", ".xinference")

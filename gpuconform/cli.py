@@ -1,15 +1,16 @@
 """The `gpuconform` command. Each subcommand imports what it needs, so that help is instant."""
 
 import argparse
+import contextlib
 import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TextIO, cast
 
 from . import __version__, console
-from .errors import InputError
+from .errors import OUTPUT_ERROR, InputError, OutputError, is_full_disk
 from .launch import arguments
 
 USAGE_ERROR = 4  # pytest's
@@ -78,6 +79,19 @@ def _toolkit(folder: str, python: str | None) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     console.escape_what_it_cannot_encode()
+    terminal = console.Unfailing(sys.stdout)
+    try:
+        with contextlib.redirect_stdout(cast(TextIO, terminal)):
+            code = _dispatch(argv)
+    finally:
+        terminal.flush()
+    if terminal.error and is_full_disk(terminal.error):  # a closed pipe is its reader's choice
+        print(f"gpuconform: standard output: {terminal.error.strerror}", file=sys.stderr)
+        return OUTPUT_ERROR
+    return code
+
+
+def _dispatch(argv: Sequence[str] | None) -> int:
     parser = _parser()
     given, rest = parser.parse_known_args(argv)
     try:
@@ -105,6 +119,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return commands.diff(given) if given.command == "diff" else commands.merge(given)
     except InputError as error:
         print(f"gpuconform: {error}", file=sys.stderr)
-        return USAGE_ERROR
+        return OUTPUT_ERROR if isinstance(error, OutputError) else USAGE_ERROR
     except KeyboardInterrupt:
         return 2

@@ -3,47 +3,72 @@
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from . import engines, needs
-from .model import Aspect, Change, Check, Comparison, Grade, Kind, Outcome, Report, Severity
+from . import __version__, engines, judging, needs
+from .model import (
+    Aspect,
+    Change,
+    Check,
+    Comparison,
+    Depth,
+    Grade,
+    Kind,
+    Machine,
+    Outcome,
+    Report,
+    Severity,
+    Stack,
+    Target,
+)
 
 ABSENT = "absent"
 RAN = (Outcome.PASSED, Outcome.FAILED)
 
 
-def _stack_names(report: Report) -> dict[str, str]:
+def _stack_names(stacks: Sequence[Stack]) -> dict[str, str]:
     """A lone stack is the same stack, whatever its folder is called."""
-    return {s.id: f" in {s.id}" if len(report.stacks) > 1 else "" for s in report.stacks}
+    return {s.id: f" in {s.id}" if len(stacks) > 1 else "" for s in stacks}
 
 
 def _counted(names: list[str]) -> str:
     return ", ".join(f"{count} x {name}" for name, count in sorted(Counter(names).items()))
 
 
-def _usable_gpus(report: Report) -> list[str]:
-    return [t.name for t in report.targets if t.kind is Kind.DEVICE and t.arch]
+def _usable_gpus(targets: Sequence[Target]) -> list[str]:
+    return [t.name for t in targets if t.kind is Kind.DEVICE and t.arch]
 
 
 def settings(report: Report) -> dict[str, str]:
     """All that was recorded and may decide a result, what matters most first."""
-    machine = report.machine
+    return settings_of(
+        report.machine, report.stacks, report.targets, report.depth, report.gpuconform
+    )
+
+
+def settings_of(
+    machine: Machine,
+    stacks: Sequence[Stack],
+    targets: Sequence[Target],
+    depth: Depth,
+    release: str = __version__,
+) -> dict[str, str]:
     found = {
-        "GPUs": _counted([gpu.name for gpu in machine.gpus] or _usable_gpus(report)),
+        "GPUs": _counted([gpu.name for gpu in machine.gpus] or _usable_gpus(targets)),
         "driver": machine.driver,
         "driver's CUDA": machine.driver_cuda,
         "kernel module": machine.kernel_module,
     }
-    names = _stack_names(report)
-    for stack in report.stacks:
+    names = _stack_names(stacks)
+    for stack in stacks:
         own = {"Python": stack.python_version, "torch's CUDA": stack.torch_cuda}
         if stack.toolkit:
             own = {"nvcc": stack.toolkit.version, "toolkit": stack.toolkit.home, **own}
         found |= {name + names[stack.id]: value for name, value in own.items()}
     found |= {"C++ compiler": machine.compiler, "system": machine.system}
-    found |= {"depth": report.depth.value, "gpuconform": report.gpuconform}
+    found |= {"depth": depth.value, "gpuconform": release}
     found |= {f"${name}": value or "empty" for name, value in machine.variables.items()}
-    for stack in report.stacks:
+    for stack in stacks:
         found |= {f"package {name}{names[stack.id]}": v for name, v in stack.packages.items()}
     return {name: value for name, value in found.items() if value}
 
@@ -65,7 +90,7 @@ def _named(engine: str, version: str, flag: str) -> tuple[str, str]:
 def grades(report: Report) -> dict[tuple[str, str], Grade]:
     """By engine and place, then flag. A kind of GPU is one place, however many there are."""
     kinds = {c.id: c.targets[0].name or c.id for c in needs.columns(report.targets)}
-    stacks, found = _stack_names(report), {}
+    stacks, found = _stack_names(report.stacks), {}
     for row in report.verdicts:
         if row.judged:
             engine, flag = _named(row.engine, row.version, row.flag)
@@ -88,6 +113,27 @@ def _checks(report: Report) -> dict[str, Check]:
     }
 
 
+def _faults(report: Report) -> Iterator[tuple[str, str, set[str]]]:
+    """Each one's title, its id less a repeat's suffix, and the checks that point to it."""
+    checks = _checks(report)
+    for finding in report.findings:
+        if finding.severity is Severity.FAULT:
+            pointing = {name for name, check in checks.items() if check.finding == finding.id}
+            yield finding.title, re.sub(r"-\d+$", "", finding.id), pointing
+
+
+def _faults_only_in(one: Report, other: Report) -> list[str]:
+    """Titles get reworded, so a fault is known by its id and by a check that both reports share."""
+    known = list(_faults(other))
+
+    def is_known(kind: str, checks: set[str]) -> bool:
+        return any(
+            k == kind and (checks & theirs or not (checks or theirs)) for _, k, theirs in known
+        )
+
+    return sorted({title for title, kind, checks in _faults(one) if not is_known(kind, checks)})
+
+
 def _level(grade: Grade | None) -> int:
     """Both of the worst mean that it will not run."""
     return max((grade or Grade.UNTESTED).rank, Grade.FAILS.rank)
@@ -96,7 +142,8 @@ def _level(grade: Grade | None) -> int:
 def _changes(old: Report, new: Report) -> Iterator[tuple[bool, Aspect, str, str, str, str]]:
     """Whether it is for the worse, then the fields of a `Change` with one item."""
     listed = ([gpu.name for gpu in report.machine.gpus] for report in (old, new))
-    for subject, (before, after) in (("in use", map(_usable_gpus, (old, new))), ("listed", listed)):
+    in_use = (_usable_gpus(report.targets) for report in (old, new))
+    for subject, (before, after) in (("in use", in_use), ("listed", listed)):
         if Counter(before) - Counter(after):
             yield (
                 True,
@@ -106,13 +153,8 @@ def _changes(old: Report, new: Report) -> Iterator[tuple[bool, Aspect, str, str,
                 _counted(after) or "none",
                 "",
             )
-    known, present = faults(old), faults(new)
-    yield from (
-        (True, Aspect.FAULT, title, ABSENT, "found", "") for title in sorted(present - known)
-    )
-    yield from (
-        (False, Aspect.FAULT, title, "found", ABSENT, "") for title in sorted(known - present)
-    )
+    yield from ((True, Aspect.FAULT, t, ABSENT, "found", "") for t in _faults_only_in(new, old))
+    yield from ((False, Aspect.FAULT, t, "found", ABSENT, "") for t in _faults_only_in(old, new))
 
     now = grades(new)
     for (place, flag), was in grades(old).items():
@@ -132,12 +174,22 @@ def _changes(old: Report, new: Report) -> Iterator[tuple[bool, Aspect, str, str,
             yield True, Aspect.CHECK, "Checks", str(then), str(outcome), name.partition("::")[2]
 
 
-def compare(old: Report, new: Report) -> Comparison:
+def _grouped(old: Report, new: Report) -> tuple[tuple[Change, ...], ...]:
+    """What is worse, and what is better."""
     grouped: dict[tuple[bool, Aspect, str, str, str], list[str]] = defaultdict(list)
     for is_worse, aspect, subject, before, after, item in _changes(old, new):
         grouped[is_worse, aspect, subject, before, after] += [item] if item else []
-    worse, better = (
+    return tuple(
         tuple(Change(*key[1:], tuple(items)) for key, items in grouped.items() if key[0] is side)
         for side in (True, False)
     )
-    return Comparison(worse, better, differences(settings(old), settings(new)))
+
+
+def compare(old: Report, new: Report) -> Comparison:
+    """Both under one set of rules, so that a corrected rule is not taken for a changed machine."""
+    stored, is_ours = old, new.gpuconform == __version__
+    if is_ours or new.gpuconform != old.gpuconform:
+        old, new = judging.again(old), new if is_ours else judging.again(new)
+    worse, better = _grouped(old, new)
+    corrections = tuple(change for side in _grouped(stored, old) for change in side)
+    return Comparison(worse, better, differences(settings(old), settings(new)), corrections)

@@ -1,9 +1,44 @@
 """Standard output, for commands that print users' text."""
 
 import io
+import os
 import sys
+from collections.abc import Callable
+from typing import IO, Any
 
 
 def escape_what_it_cannot_encode() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def silence(stream: IO[str]) -> None:
+    """Send the rest nowhere, so that Python does not report the failure again as it exits."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, stream.fileno())
+    os.close(nowhere)
+
+
+class Unfailing:
+    """A terminal whose loss does not cost a run its report."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+        self.error: OSError | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def _try(self, action: Callable[..., object], *args: str) -> None:
+        try:
+            action(*args)
+        except OSError as error:
+            self.error = error
+            silence(self._stream)
+            self._stream.flush()
+
+    def write(self, text: str) -> None:
+        self._try(self._stream.write, text)
+
+    def flush(self) -> None:
+        self._try(self._stream.flush)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .errors import InputError
 
+SCRATCH = "gpuconform-"  # how the name of a run's folder begins
 ROOM_BYTES = 2**29  # with less, our own builds would fail and be taken for the machine's
 
 
@@ -46,7 +47,7 @@ def new_scratch() -> Path:
     candidates = [Path(tempfile.gettempdir()), Path("/tmp"), Path("/var/tmp"), _cache_home()]
     for folder in candidates:
         if len(str(folder)) <= 48 and _fit_for_builds(folder):
-            return Path(tempfile.mkdtemp(prefix="gpuconform-", dir=folder))
+            return Path(tempfile.mkdtemp(prefix=SCRATCH, dir=folder))
     raise InputError(
         f"none of {', '.join(map(str, candidates))} is writable, has room and allows execution: "
         "set TMPDIR to a short path that does"

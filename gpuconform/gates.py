@@ -36,6 +36,15 @@ def _triton(dtype: str) -> Gate:
     return Gate("triton_basics.ready", {"dtype": dtype}, ("cuda", "triton", "triton_c"))
 
 
+def _of_engine(name: str) -> dict[str, Gate]:
+    args, server = {"module": name}, f"server/{name}"
+    return {
+        server: Gate("engines.probes.server", args, ("torch", "cuda")),
+        f"import/{name}": Gate("engines.probes.imports", args, ("torch", "cuda", server)),
+        f"record/{name}": Gate("engines.probes.own_record", args, (server,), runs_on=Kind.HOST),
+    }
+
+
 GATES = {
     "torch": Gate("stack.imports", {"module": "torch"}, runs_on=Kind.HOST),
     "driver": Gate("driver.context", guards=ON_GPU, fresh=True),
@@ -48,8 +57,5 @@ GATES = {
     # Its import looks at the architecture, and refuses one that is too new for the toolkit.
     "flashinfer": _import("flashinfer", None),
     "canary": Gate("flashinfer_jit.canary", after=("flashinfer",), runs_on=Kind.COMPILE),
-    **{
-        f"import/{name}": Gate("engines.probes.imports", {"module": name}, ("torch", "cuda"))
-        for name in engines.NAMES
-    },
+    **{name: gate for engine in engines.NAMES for name, gate in _of_engine(engine).items()},
 }

@@ -34,6 +34,7 @@ class Kernel(Ranged):
     triton: bool = False  # so it also runs with no GPU
     fp8: bool = False
     builds: bool = False  # for minutes: with nvcc, or in the driver from PTX
+    jit: bool = False  # the engine compiles it, in `build_<name>`, which takes no GPU
     dtypes: tuple[str, ...] = ("bfloat16", "float16")
     phases: tuple[str, ...] = ("decode", "prefill")
 
@@ -54,6 +55,11 @@ class Contents:
 @functools.cache
 def contents(engine: str) -> Contents:
     return serial.load(Contents, table("data/packages.toml")[engine])
+
+
+def declared(engine: str, stack: Stack) -> dict[str, Requirement]:
+    needed = contents(engine).server_extra if stack.torch_cuda else ""
+    return pins.declared(stack, engine, needed, contents(engine).extras)
 
 
 R = TypeVar("R", bound=Ranged)
@@ -93,8 +99,7 @@ class Installed:
         return next(k for k in self.in_release(self.contents.kernel) if k.name == self.part)
 
     def pins(self, stack: Stack) -> dict[str, Requirement]:
-        needed = self.contents.server_extra if stack.torch_cuda else ""
-        return pins.declared(stack, self.engine, needed, self.contents.extras)
+        return declared(self.engine, stack)
 
     def facts(self, stack: Stack) -> dict[str, str]:
         """For findings: the engine, and the torch and the kernel package that belong together."""

@@ -45,7 +45,7 @@ def ask(query: Callable[..., Any], *args: Any) -> Any:
     """One NVML fact. MIG, vGPU and unified memory each refuse some."""
     try:
         return query(*args)
-    except pynvml.NVMLError:
+    except Exception:  # not only NVMLError: driver 555 on WSL gives names that are not UTF-8
         return None
 
 
@@ -58,6 +58,8 @@ def _holder(process: Any) -> str:
 def _gpu(index: int, handle: Any) -> Gpu:
     capability = ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     memory = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    detailed = ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    mig = ask(pynvml.nvmlDeviceGetMigMode, handle)
     pci = ask(pynvml.nvmlDeviceGetPciInfo, handle)
     processes = ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
     return Gpu(
@@ -68,13 +70,16 @@ def _gpu(index: int, handle: Any) -> Gpu:
         free_bytes=memory.free if memory else None,
         bus=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}" if pci else None,
         holders=tuple(map(_holder, processes)),
+        reserved_bytes=detailed.reserved if detailed else 0,
+        is_partitioned=bool(mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE),
+        uuid=ask(pynvml.nvmlDeviceGetUUID, handle) or "",
     )
 
 
 def _read_nvml(facts: dict[str, Any]) -> None:
     try:
         pynvml.nvmlInit()
-    except pynvml.NVMLError as error:
+    except Exception as error:
         facts["nvml_error"] = str(error)
         return
     count = ask(pynvml.nvmlDeviceGetCount) or 0

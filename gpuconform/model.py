@@ -79,6 +79,10 @@ class Gpu:
     free_bytes: int | None = None
     bus: str | None = None  # its PCI address
     holders: tuple[str, ...] = ()  # the processes that use it
+    reserved_bytes: int = 0  # the driver's own part of `memory_bytes`, which CUDA does not count
+    is_partitioned: bool = False  # MIG is on, so a process gets only a slice
+    multiprocessors: int = 0
+    uuid: str = ""
 
 
 @dataclass(frozen=True)
@@ -130,6 +134,7 @@ class Target:
     index: int = 0
     name: str = ""
     gfx: str = ""  # the architecture of a GPU that HIP drives, which has no capability
+    multiprocessors: int = 0  # of a GPU, where known
 
     @property
     def arch(self) -> str:
@@ -316,6 +321,9 @@ class Comparison:
     regressions: tuple[Change, ...]
     improvements: tuple[Change, ...]
     settings: tuple[Change, ...]
+    corrections: tuple[
+        Change, ...
+    ] = ()  # in the earlier report, once it is judged by today's rules
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ CUDA_ONLY = (
     *("cuda.driver", "cuda.version", "torch.libraries", "torch.architecture"),
     *("toolchain.", "flashinfer.", "card.health", "machine.jobs", "machine.nvml"),
     *("machine.visible", "machine.numbered", "machine.alike", "machine.free"),
+    "machine.page_cache",
 )
 BROKEN = (Outcome.FAILED, Outcome.BLOCKED)
 
@@ -45,9 +46,18 @@ def _table() -> dict[str, Need]:
     return {name: serial.load(Need, entry) for name, entry in table("data/needs.toml").items()}
 
 
+def first_of_each_kind(targets: Sequence[Target]) -> list[Target]:
+    return [column.targets[0] for column in columns(targets) if column.on_device]
+
+
 def describe(need: str) -> Need:
     name = need.partition("/")[0]
     return _table().get(name) or _table()[f"own.{name.partition('.')[2]}"]
+
+
+def exists(need: str) -> bool:
+    name = need.partition("/")[0]
+    return name in _table() or f"own.{name.partition('.')[2]}" in _table()
 
 
 def is_for_cuda_only(need: str) -> bool:

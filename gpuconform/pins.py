@@ -1,4 +1,4 @@
-"""An engine's pins of the packages that hold or compile GPU code, against what is installed."""
+"""The versions that an engine asks of other packages, against what is installed."""
 
 import contextlib
 import re
@@ -17,14 +17,21 @@ GPU_PACKAGES = re.compile(
 IN_STEP = ("flashinfer-cubin", "flashinfer-jit-cache")  # with flashinfer-python
 
 
-def of_gpu_packages(requirements: Iterable[str]) -> tuple[str, ...]:
+def readable(requirements: Iterable[str]) -> tuple[str, ...]:
+    """Those that name a range, and not a file."""
     kept = []
     for text in requirements:
         with contextlib.suppress(InvalidRequirement):
-            pin = Requirement(text)
-            if GPU_PACKAGES.fullmatch(canonicalize_name(pin.name)) and not pin.url:
-                kept.append(text)
+            kept += [] if Requirement(text).url else [text]
     return tuple(kept)
+
+
+def holds_gpu_code(name: str) -> bool:
+    return bool(GPU_PACKAGES.fullmatch(canonicalize_name(name)))
+
+
+def of_gpu_packages(requirements: Iterable[str]) -> tuple[str, ...]:
+    return tuple(t for t in readable(requirements) if holds_gpu_code(Requirement(t).name))
 
 
 def declared(
@@ -36,7 +43,8 @@ def declared(
     for pin in map(Requirement, stack.requires.get(engine, ())):
         name = str(canonicalize_name(pin.name))
         asked = [needed, *(extras if name in stack.packages else ())]
-        if not pin.marker or any(pin.marker.evaluate({**python, "extra": e}) for e in asked):
+        applies = not pin.marker or any(pin.marker.evaluate({**python, "extra": e}) for e in asked)
+        if applies and name != engine:
             found[name] = Requirement(f"{name}{pin.specifier}")
     flashinfer = found.get("flashinfer-python")
     if release := stack.packages.get("flashinfer-python"):
@@ -59,3 +67,7 @@ def unmet(pins: Mapping[str, Requirement], packages: Mapping[str, str]) -> list[
     return [
         pin for name, pin in pins.items() if not (name in packages and _meets(packages[name], pin))
     ]
+
+
+def described(unmet: Iterable[Requirement], packages: Mapping[str, str]) -> str:
+    return ", ".join(f"{pin} (found {packages.get(pin.name, 'none')})" for pin in unmet)

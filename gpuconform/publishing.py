@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from . import serial
-from .errors import InputError
+from .errors import InputError, OutputError, is_full_disk
 from .model import Report
 from .render import junit, markdown, page
 
@@ -26,7 +26,8 @@ def folder(given: str, create: bool = True) -> Path:
             with tempfile.TemporaryFile(dir=path, buffering=0) as trial:
                 trial.write(b"room")
     except OSError as error:
-        raise InputError(f"--report-dir {given}: it cannot be written: {error.strerror}") from None
+        kind = OutputError if is_full_disk(error) else InputError
+        raise kind(f"--report-dir {given}: it cannot be written: {error.strerror}") from None
     if taken := [name for name in NAMES if (path / name).is_dir()]:
         raise InputError(f"--report-dir {given}: {taken[0]} there is a folder")
     return path
@@ -44,17 +45,41 @@ def _alone_in(path: Path) -> Iterator[None]:
 
 
 def write(path: Path, texts: Mapping[str, str]) -> None:
-    path.mkdir(parents=True, exist_ok=True)
+    """All of them, or none."""
     drafts = {name: path / f".{name}.{uuid.uuid4().hex}" for name in texts}
     try:
+        path.mkdir(parents=True, exist_ok=True)
         for name, draft in drafts.items():
             draft.write_text(texts[name], encoding="utf-8", errors="replace")
         with _alone_in(path):
             for name, draft in drafts.items():
                 draft.replace(path / name)
+    except OSError as error:
+        raise OutputError(f"the report cannot be written to {path}: {error.strerror}") from None
     finally:
         for draft in drafts.values():
-            draft.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def set_aside(path: Path) -> None:
+    """Keep the last report under hidden names, in case the next one finds no room."""
+    for name in NAMES:
+        with contextlib.suppress(OSError):  # an earlier one is there, or there is none to keep
+            os.link(path / name, path / f".{name}.last")
+
+
+def put_back(path: Path) -> None:
+    for name in NAMES:
+        with contextlib.suppress(OSError):
+            (path / f".{name}.last").replace(path / name)
+    forget_last(path)  # renaming does nothing where both names are one file
+
+
+def forget_last(path: Path) -> None:
+    for name in NAMES:
+        with contextlib.suppress(OSError):
+            (path / f".{name}.last").unlink()
 
 
 def as_json(value: object) -> str:

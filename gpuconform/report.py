@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from . import __version__, launch_verdicts, verdicts
+from . import __version__, judging
 from .catalogue import catalogue
 from .model import SCHEMA, Check, Evidence, Finding, Fix, Grade, Outcome, Report, Setup, Severity
 
@@ -39,6 +39,12 @@ class Results:
             check = dataclasses.replace(check, repeat=f"{self.setup.command} -k {only}")
         self.checks[check.id], self._fixes[check.id] = check, fix
         return check
+
+    def copy(self) -> "Results":
+        other = Results(self.setup, self._started)
+        other.checks, other._fixes = dict(self.checks), dict(self._fixes)
+        other._findings = dict(self._findings)
+        return other
 
     def is_fault(self, check: Check) -> bool:
         """Whether this check's finding breaks a judged flag, by what is known so far."""
@@ -71,17 +77,8 @@ class Results:
         setup, checks = self.setup, self._merged()
         cited = {check.finding for check in checks}
         findings = [self._with_fix(f, checks) for f in self._findings.values() if f.id in cited]
-        if launch := setup.launch:
-            rows = launch_verdicts.judge(setup, launch, checks, complete)
-            deciding = [row for row in rows if row.flag == launch_verdicts.THIS_LAUNCH]
-        else:
-            rows = verdicts.judge(setup, checks, complete)
-            deciding = [row for row in rows if row.judged]
-        findings = verdicts.weigh(findings, checks, deciding)
-        if launch:
-            worst = min((row.verdict for row in deciding), key=lambda grade: grade.rank)
-            faults = tuple(f.id for f in findings if f.severity is Severity.FAULT)
-            launch = dataclasses.replace(launch, verdict=worst, findings=faults)
+        rows = judging.rows_of(setup, checks, complete)
+        findings, launch = judging.conclude(setup, rows, checks, findings)
         return Report(
             schema=SCHEMA,
             gpuconform=__version__,

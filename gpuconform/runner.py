@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import architectures, circumstances, engines, findings, needs, toolkits
+from . import architectures, circumstances, drift, engines, findings, needs, toolkits
 from .gates import GATES
 from .model import Finding, Kind, Metrics, Outcome, Setup, Stack, Target, Toolkit
 from .prober import BUILD_FACTOR, Builder, Prober
@@ -198,7 +198,13 @@ class Runner:
             return Stop(Outcome.SKIPPED, reply.message)
         # A healthy engine logs errors that it gets over, so only what it raised counts.
         log = "" if doing.startswith(ENGINE_CODE) else reply.log
-        return self._diagnose(reply.message, log, doing, toolkit, reply.status == "bug")
+        stop = self._diagnose(reply.message, log, doing, toolkit, reply.status == "bug")
+        if stop.finding and (engine := doing.removeprefix("import ")) in engines.NAMES:
+            facts = findings.facts_of(self.setup.machine, self.stack) | self.facts
+            stop.finding = drift.exact(
+                stop.finding, engine, self.stack, facts, reply.message, reply.log
+            )
+        return stop
 
     def _diagnose(
         self, message: str, log: str, doing: str, toolkit: Toolkit | None, ours: bool = False

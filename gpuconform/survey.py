@@ -15,7 +15,7 @@ from .machine import cuda_release
 from .model import HOST, Depth, Gpu, Kind, Machine, Stack, Target
 from .prober import PROBE_SECONDS, Prober
 
-MODULES = ["torch", "triton", "flashinfer", "sgl_kernel", "xformers"]
+MODULES = ["torch", "triton", "flashinfer", "sgl_kernel", "xformers", "vllm"]
 _OURS = Stack("gpuconform", sys.executable, has_bytecode=True)
 
 
@@ -59,9 +59,7 @@ def _stack(prober: Prober, name: str, python: str) -> Stack:
         python=python,
         python_version=found["python"],
         packages=dict(sorted(found["packages"].items())),
-        requires={
-            engine: pins.of_gpu_packages(texts) for engine, texts in found["requires"].items()
-        },
+        requires={engine: pins.readable(texts) for engine, texts in found["requires"].items()},
         modules=tuple(found["modules"]),
         torch_cuda=found["torch"].get("cuda"),
         torch_hip=found["torch"].get("hip"),
@@ -98,7 +96,9 @@ def _devices(prober: Prober, machine: Machine) -> list[Target]:
     """The GPUs as CUDA numbers them. Where it cannot, the checks will tell why."""
     reply = prober.run(_OURS, Target(Kind.DEVICE), "driver.devices", {}, fresh=True)
     gpus = [Gpu(**gpu) for gpu in reply.metrics.get("gpus", [])] or list(machine.gpus)
-    devices = [Target(Kind.DEVICE, gpu.capability, gpu.index, gpu.name) for gpu in gpus]
+    devices = [
+        Target(Kind.DEVICE, g.capability, g.index, g.name, "", g.multiprocessors) for g in gpus
+    ]
     return devices or [Target(Kind.DEVICE, name="no usable GPU")]
 
 

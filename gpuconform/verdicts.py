@@ -7,9 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from . import architectures, engines, needs
-from .engines import BASE, Path, Release, within
+from .engines import Release, within
 from .model import Check, Evidence, Finding, Grade, Launch, Outcome, Setup, Severity, Verdict
 from .needs import BROKEN, Ledger, Standing
+from .routes import Choice as Choice
+from .routes import Router
+from .routes import RuledOut as RuledOut
 from .wording import explain
 
 DEFAULTS = "defaults"
@@ -21,6 +24,7 @@ EVERY_ENGINE_NEEDS = (
     "torch.architecture",
     "cuda.launch",
     "gemm.plain/{dtype}",
+    "own.server",
     "own.package",
     "own.cache/home",
     "own.warm_cache/home",
@@ -31,68 +35,68 @@ DEFAULTS_NEED = ("machine.free", "machine.alike")
 
 
 @dataclass(frozen=True)
-class Choice:
-    path: Path
-    is_fallback: bool
-
-
-@dataclass(frozen=True)
 class Assessment:
     standings: list[Standing]
     fallbacks: list[str]
     left_out: list[str]  # needs with no suite, of parts that another flag turns off
 
 
-class RuledOut(Exception):
-    """The GPU or the release has no path for a part."""
+def _has_answered(check: Check) -> bool:
+    return check.outcome in (Outcome.PASSED, Outcome.FAILED) and "refused" in check.metrics
 
 
-class Judge:
+def _worst(standings: Iterable[Standing]) -> Grade:
+    return min((s.grade for s in standings), key=lambda grade: grade.rank, default=Grade.WORKS)
+
+
+def _agreed(release: Release, below: Assessment, above: Assessment) -> Assessment:
+    """For a release between two records, only what both of them say holds."""
+    grades = {_worst(found.standings) for found in (below, above)}
+    if below == above or grades == {Grade.UNSUPPORTED}:
+        return below
+    both = [*below.standings, *above.standings]
+    if grades == {Grade.FAILS}:
+        return Assessment(both, [], [])
+    checks = tuple(check for standing in both for check in standing.checks)
+    note = f"{' and '.join(near.rules_of for near in release.neighbours)} differ here"
+    return Assessment([Standing(Grade.UNTESTED, release.title, note, checks)], [], [])
+
+
+class Judge(Router):
     """Verdicts for one stack on one column."""
 
     def __init__(
         self, ledger: Ledger, releases: Mapping[str, Release], launch: Launch | None = None
     ) -> None:
-        self.launch = launch  # whose model takes the default one's place
-        self.ledger = ledger
+        super().__init__(ledger, launch)
         self.releases = releases
-        self.capability = ledger.column.capability
 
-    def choose(self, release: Release, paths: Sequence[Path]) -> Choice:
-        """The first path that the engine's own gate accepts. With none, it tries the last."""
-        name = f"{release.engine.title} {release.version}"
-        present = [path for path in paths if path.in_release(release.version)]
-        if not present:
-            ranges = " or ".join(dict.fromkeys(path.versions for path in paths))
-            raise RuledOut(f"{name} does not have this. Use a release {ranges}.")
-        instead = release.engine.spell(present[0].instead, release.version)
-        if present[0].absent:
-            raise RuledOut(f"{name} does not have this. Use {instead}.")
-        usable = [path for path in present if self._suits_gpu(release, path)]
-        if not usable:
-            raise RuledOut(f"{name} rules this out on sm_{self.capability}. Use {instead}.")
-        accepted = (
-            p for p in usable if release.engine.accepts(p, self.ledger.stack, self.capability)
-        )
-        path = next(accepted, usable[-1])
-        return Choice(path, path.name != present[0].name)
+    def _answers(self, release: Release) -> list[Check]:
+        """The installed engine's, also where it differs from its record and so failed the check."""
+        return [c for c in self.ledger.checks(f"{release.engine.name}.word") if _has_answered(c)]
 
-    def _suits_gpu(self, release: Release, path: Path) -> bool:
-        """The installed binaries outrank the table, which describes the published wheels."""
-        checks = self.ledger.checks(path.by_binary.replace("own", release.engine.name))
-        listed = any(check.outcome in (Outcome.PASSED, Outcome.UNSUPPORTED) for check in checks)
-        return listed or path.on_gpu(self.capability)
+    def _standing_of(self, release: Release, error: RuledOut) -> Standing:
+        """The tables condemn only where they are sure, and the installed engine does not differ."""
+        flag = release.engine.spell(error.flag, release.version)
+        for check in self._answers(release):
+            here = check.metrics.get("accepted_on", {}).get(str(self.capability), ())
+            if flag in (check.metrics.get("accepted", ()) if error.by_name else here):
+                note = "the installed engine accepts it, and its record does not"
+                return Standing(Grade.UNTESTED, flag, note, (check,))
+        if error.by_name and release.is_outside:
+            note = f"{release.rules_of}, the nearest recorded release, does not have it"
+            return Standing(Grade.UNTESTED, flag or "this flag", note)
+        return Standing(Grade.UNSUPPORTED, "", str(error))
 
     def _refusals(self, release: Release, flags: Sequence[str]) -> list[Standing]:
         """The engine's own refusals, which outrank every rule and probe."""
         found = []
-        for check in self.ledger.checks(f"{release.engine.name}.word"):
-            if check.outcome is Outcome.PASSED:
-                here = check.metrics["refused_on"].get(str(self.capability), {})
-                for flag in (release.engine.spell(flag, release.version) for flag in flags):
-                    if why := check.metrics["refused"].get(flag) or here.get(flag):
-                        note = f"{release.engine.title} itself refuses this: {why}"
-                        found.append(Standing(Grade.UNSUPPORTED, "", note, (check,)))
+        for check in self._answers(release):
+            here = check.metrics["refused_on"].get(str(self.capability), {})
+            for flag in (release.engine.spell(flag, release.version) for flag in flags):
+                if why := check.metrics["refused"].get(flag) or here.get(flag):
+                    note = f"{release.engine.title} itself refuses this: {why}"
+                    found.append(Standing(Grade.UNSUPPORTED, "", note, (check,)))
         return found
 
     def _lacking(self, release: Release, choices: list[Choice]) -> list[Standing]:
@@ -108,37 +112,9 @@ class Judge:
             if release.installed and path.module and path.module not in self.ledger.stack.modules
         ]
 
-    def _automatic(self, release: Release) -> dict[str, list[Path]]:
-        orders: dict[str, list[Path]] = {}
-        for entry in release.engine.automatic:
-            if entry.in_release(release.version) and entry.on_gpu(self.capability):
-                of_part = [path for path in release.engine.path if path.part == entry.part]
-                paths = [path for name in entry.order for path in of_part if path.name == name]
-                orders.setdefault(entry.part, paths)
-        return orders
-
-    def route(self, release: Release, flags: Sequence[str]) -> tuple[list[Choice], list[Choice]]:
-        """The paths that the flags select, and those that they leave at their defaults."""
-        rules = release.engine.path
-        flagged = [release.engine.paths_for(flag, flags, release.version) for flag in flags]
-        taken = {"", *(paths[0].part for paths in flagged)}
-        base = [p for p in rules if p.part == BASE and p.with_part in taken]
-        applying = [[path] for path in base if path.in_release(release.version)]
-        own = [self.choose(release, paths) for paths in applying + flagged]
-        inherited = []
-        for part, paths in self._automatic(release).items():
-            if part in taken:
-                continue
-            try:
-                inherited.append(self.choose(release, paths))
-            except RuledOut:
-                # Otherwise the `defaults` row says so, and names the flag to add.
-                if not (flags or self.launch):
-                    raise
-        return own, inherited
-
     def assess(self, release: Release, flags: Sequence[str]) -> Assessment:
-        found = self._assess_for_cuda(release, flags)
+        found, *above = (self._assess_for_cuda(near, flags) for near in release.neighbours)
+        found = _agreed(release, found, *above) if above else found
         if not (self.ledger.stack.torch_hip or self.ledger.column.targets[0].gfx):
             return found
         # What failed there is broken for any engine. No other conclusion carries over.
@@ -147,11 +123,12 @@ class Judge:
         return Assessment([*kept, rules], [], [])
 
     def _assess_for_cuda(self, release: Release, flags: Sequence[str]) -> Assessment:
+        refusals = self._refusals(release, flags)
         try:
             own, inherited = self.route(release, flags)
         except RuledOut as ruled_out:
-            return Assessment([Standing(Grade.UNSUPPORTED, "", str(ruled_out))], [], [])
-        if refusals := self._refusals(release, flags):
+            return Assessment([self._standing_of(release, ruled_out), *refusals], [], [])
+        if refusals:
             return Assessment(refusals, [], [])
         choices = own + inherited
         if lacking := self._lacking(release, choices):
@@ -216,7 +193,7 @@ class Judge:
             standings.append(Standing(Grade.UNTESTED, "", "not run on a GPU"))
         if not complete:
             standings.append(Standing(Grade.UNTESTED, "the run", "interrupted"))
-        grade = min((standing.grade for standing in standings), key=lambda grade: grade.rank)
+        grade = _worst(standings)
         failing = [s for s in standings if s.grade is grade is Grade.FAILS]
         causes = [c.finding for s in failing for c in s.checks if c.finding and c.outcome in BROKEN]
         return Verdict(

@@ -11,6 +11,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import torch
 
@@ -30,7 +31,11 @@ def _find(patterns: Iterable[str]) -> dict[str, str]:
         spec = importlib.util.find_spec(package)
         for folder in (spec and spec.submodule_search_locations) or []:
             for path in glob.glob(os.path.join(glob.escape(folder), rest), recursive=True):
-                found[f"{package}/{os.path.relpath(path, folder)}"] = path
+                is_tagged = ".cpython-" in os.path.basename(
+                    path
+                )  # a wheel may hold several Pythons'
+                if not is_tagged or path.endswith(EXTENSION_SUFFIXES[0]):
+                    found[f"{package}/{os.path.relpath(path, folder)}"] = path
     return dict(sorted(found.items()))
 
 

@@ -7,6 +7,15 @@
 
 static_assert(cuda::std::is_same<float, float>::value, "");
 
+// Whether this very build would find the headers that sampling includes.
+extern "C" __attribute__((visibility("default"))) int finds_curand() {
+#if __has_include(<curand.h>) && __has_include(<curand_kernel.h>)
+  return 1;
+#else
+  return 0;
+#endif
+}
+
 __global__ void twice(float* value) {
   *value = __bfloat162float(__float2bfloat16(*value)) + float(__nv_fp8_e4m3(*value));
 }

@@ -9,6 +9,8 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from .probe import Metrics, Place, Skip
 
 CAPABILITY_MAJOR, CAPABILITY_MINOR, INTEGRATED = 75, 76, 18  # CUdevice_attribute
+MULTIPROCESSORS, COMPUTE_MODE = 16, 20
+EXCLUSIVE_PROCESS = 3  # CUcomputemode
 PCI_ADDRESS = (50, 33, 34)  # the attributes for its domain, bus and device
 ROOM_NEEDED_MIB = 1536  # beside the context: tensors, and the libraries' code and workspaces
 
@@ -74,6 +76,7 @@ def devices(place: Place) -> Metrics:
                 "name": name.value.decode(errors="replace"),
                 "capability": major * 10 + minor,
                 "memory_bytes": memory.value,
+                "multiprocessors": driver.integer("cuDeviceGetAttribute", MULTIPROCESSORS, device),
             }
         )
     return {"gpus": found}
@@ -94,6 +97,8 @@ def context(place: Place) -> Metrics:
     return {
         "driver_cuda": driver.integer("cuDriverGetVersion"),
         "unified": bool(unified),
+        "exclusive": driver.integer("cuDeviceGetAttribute", COMPUTE_MODE, device)
+        == EXCLUSIVE_PROCESS,
         "bus": "{:04x}:{:02x}:{:02x}".format(*address),
         "free_bytes": free.value,
         "total_bytes": total.value,

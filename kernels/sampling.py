@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import flashinfer
 import torch
@@ -12,7 +12,11 @@ from .flashinfer_jit import from_cache, is_prebuilt
 from .probe import Metrics, Place, Skip, call, entry_point
 from .toolchain import stand_in_for_missing_driver
 
-VOCABULARY, ROWS, ROUNDS = 32000, 256, 16
+# Llama 3's vocabulary. With a small one, a row fits one block and another kernel is taken.
+VOCABULARY, ROWS, ROUNDS = 128256, 256, 16
+# What each engine passes, and the order of its filters: vLLM, SGLang and FreeToken.
+FORMS = {"logits": ("logits", "top_k_first"), "joint": ("probs", "joint")}
+FORMS["probs"] = ("probs", "top_k_first")
 LIMITS = ((8, 0.7), (3, 0.99))  # top-p decides in the first, and top-k in the second
 WIDTH, EPSILON = 3584, 1e-6
 
@@ -55,12 +59,20 @@ def _kept(probabilities: torch.Tensor, k: int, p: float, order: str) -> torch.Te
     return kept / kept.sum()
 
 
-def draw(device: torch.device) -> Metrics:
-    """From probabilities as SGLang asks, and from logits as vLLM does."""
+def _rows(right: torch.Tensor, device: torch.device, form: str) -> torch.Tensor:
+    rows = (right if form == "joint" else right.log()).float().to(device).repeat(ROWS, 1)
+    if form != "probs":
+        return rows
+    softmax = entry_point("flashinfer.sampling", "softmax")
+    probabilities: torch.Tensor = call(softmax, rows, torch.ones(ROWS, device=device))
+    return probabilities
+
+
+def draw(device: torch.device, forms: Sequence[str] = ("joint", "logits")) -> Metrics:
     right, outside, distance = _distribution(), 0, 0.0
-    for form, order in (("probs", "joint"), ("logits", "top_k_first")):
-        sample = entry_point("flashinfer.sampling", f"top_k_top_p_sampling_from_{form}")
-        rows = (right if form == "probs" else right.log()).float().to(device).repeat(ROWS, 1)
+    for form in forms:
+        (given, order), rows = FORMS[form], _rows(right, device, form)
+        sample = entry_point("flashinfer.sampling", f"top_k_top_p_sampling_from_{given}")
         for k, p in LIMITS:
             top_k = torch.full((ROWS,), k, dtype=torch.int32, device=device)
             top_p = torch.full((ROWS,), p, device=device)
@@ -73,9 +85,9 @@ def draw(device: torch.device) -> Metrics:
     return {"draws": ROWS * ROUNDS, "outside": outside, "distance": distance}
 
 
-def sampling(place: Place) -> Metrics:
+def sampling(place: Place, form: str = "logits") -> Metrics:
     built = _built(place, "sampling")
-    return {**built, **draw(open_device(place))} if place.on_device else built
+    return {**built, **draw(open_device(place), [form])} if place.on_device else built
 
 
 def normalise(bench: Bench, dtype: str) -> Trial:

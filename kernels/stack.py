@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import importlib
 import importlib.metadata
 import importlib.util
@@ -9,7 +10,7 @@ import os
 import platform
 import re
 
-from .probe import Metrics, Place, Skip
+from .probe import Metrics, Place, Skip, entry_point
 
 
 def _origin(module: str) -> str | None:
@@ -70,3 +71,18 @@ def torch_build(place: Place) -> Metrics:
     # get_arch_list() is empty without a GPU in most releases.
     flags = torch._C._cuda_getArchFlags() or ""
     return {"cuda": torch.version.cuda, "architectures": flags.split()}
+
+
+def user_name(place: Place) -> Metrics:
+    try:
+        return {"has_name": bool(getpass.getuser())}
+    except (KeyError, OSError):
+        return {"has_name": False}
+
+
+def inductor_folder(place: Place, is_chosen: bool) -> Metrics:
+    """As an engine's imports do. Some releases of torch name a folder even if one is chosen."""
+    if not is_chosen:
+        del os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    entry_point("torch._inductor.codecache", "cache_dir")()
+    return {}

@@ -43,8 +43,9 @@ def stand_in_for_missing_driver(place: Place) -> bool:
 
 def run_canary(place: Place, library: str | Path) -> Metrics:
     """Load the built canary and, on a GPU, launch it."""
-    canary = ctypes.CDLL(str(library)).canary
-    built = {"library_bytes": os.path.getsize(library)}
+    loaded = ctypes.CDLL(str(library))
+    canary = loaded.canary
+    built = {"library_bytes": os.path.getsize(library), "finds_curand": bool(loaded.finds_curand())}
     if not place.on_device:
         return built
     canary.restype = ctypes.c_char_p

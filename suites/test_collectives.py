@@ -7,7 +7,7 @@ from gpuconform.tolerances import assert_exact
 
 
 def first_of_each_kind(setup: Setup) -> list[Target]:
-    return [column.targets[0] for column in needs.columns(setup.targets) if column.on_device]
+    return needs.first_of_each_kind(setup.targets)
 
 
 def host_with_no_gpu(setup: Setup) -> list[Target]:
@@ -23,6 +23,8 @@ def group(target: Runner) -> list[int]:
     """This GPU and those like it, once CUDA has started on each."""
     if len(siblings := target.siblings()) < 2:
         target.skip("there is no second GPU of this kind")
+    if "MIG" in target.where.name.split():  # later drivers show a process several slices
+        target.skip("these are MIG slices, which engines do not join into one launch")
     for sibling in siblings:
         sibling.after("cuda")
     return [sibling.where.index for sibling in siblings]

@@ -2,13 +2,32 @@
 
 import dataclasses
 
-from gpuconform import engines, serial
-from gpuconform.checks import ANY_TARGET, BUILT, DEVICE_OR_HOST, HOST, Runner, proves
+from gpuconform import engines, needs, serial
+from gpuconform.checks import ANY_TARGET, BUILT, COMPILE, DEVICE_OR_HOST, HOST, Runner, proves
 from gpuconform.installed import Installed, each_engine
-from gpuconform.model import Kind, Setup, Stack, Target
+from gpuconform.model import Depth, Kind, Setup, Stack, Target
+from gpuconform.records import Record
 from gpuconform.tolerances import assert_within_tolerance
+from gpuconform.wording import listed
 
 IMPORTED = "import/{case.engine}"
+
+
+def one_gpu_of_each_kind_or_host(setup: Setup) -> list[Target]:
+    return needs.first_of_each_kind(setup.targets) or list(HOST(setup))
+
+
+@proves(
+    "{case.engine}.server",
+    on=one_gpu_of_each_kind_or_host,
+    each=each_engine,
+    on_host=True,
+    quick={},
+)
+def test_server_module_imports(target: Runner, case: Installed) -> None:
+    """The first thing that the engine's command does."""
+    module = target.gate(f"server/{case.engine}")["module"]
+    assert module.startswith(f"{case.engine}."), f"its server comes from {module}"
 
 
 @proves("{case.engine}.package", on=DEVICE_OR_HOST, each=each_engine)
@@ -32,16 +51,18 @@ def each_with_parser(setup: Setup, stack: Stack) -> list[Installed]:
 
 @proves("{case.engine}.word", on=HOST, after=(IMPORTED,), each=each_with_parser)
 def test_engine_says_what_it_refuses(target: Runner, case: Installed) -> None:
-    """The verdicts read its refusals from the metrics. Its consent proves nothing."""
-    engine, version = case.release.engine, case.release.version
-    flags = [engine.spell(flag, version) for flag in engine.flags(version)]
+    """The verdicts read its answers from the metrics. It should take what its release takes."""
+    release, engine = case.release, case.release.engine
+    flags = {flag: engine.spell(flag, release.version) for flag in engine.flags(release.version)}
     capabilities = sorted({t.capability for t in target.setup.targets if t.capability})
-    found = target.run(
-        "engines.probes.word", engine=case.engine, flags=flags, capabilities=capabilities
-    )
-    options = [flag for flag in flags if flag.startswith("--")]
-    if set(options) <= set(found["refused"]):
-        target.skip("it refused every flag, so this was not its server's parser")
+    own = Record.of_answer(target.gate(f"record/{case.engine}").pop("facts"))
+    asked = {"engine": case.engine, "flags": [*flags.values()], "capabilities": capabilities}
+    refused = target.run("engines.probes.word", **asked)["refused"]
+    target.metrics["accepted"] = [f for f in flags.values() if own.has(f) and f not in refused]
+    near = [] if release.is_outside else release.neighbours
+    had = (flags[f] for f in flags if near and all(engine.has(f, r.as_of) for r in near))
+    lost = [flag for flag in had if flag in refused]
+    assert not lost, f"it refuses what the published release takes: {listed(lost)}"
 
 
 def each_with_jit(setup: Setup, stack: Stack) -> list[Installed]:
@@ -77,12 +98,43 @@ def runs_there(case: Installed, where: Target) -> bool:
     )
 
 
+def each_jit_kernel(setup: Setup, stack: Stack) -> list[Installed]:
+    cases = each_kernel(setup, stack)
+    return [dataclasses.replace(c, phase="") for c in cases if c.kernel.jit and c.phase == "decode"]
+
+
+def where_it_will_run(setup: Setup) -> list[Target]:
+    """With no GPU, only depth `full` takes the minutes."""
+    present = {gpu.arch for gpu in setup.of_kind(Kind.DEVICE)}
+    return [t for t in COMPILE(setup) if t.arch in present or setup.depth is Depth.FULL]
+
+
+def build(target: Runner, case: Installed) -> None:
+    how = {"engine": case.engine, "name": case.part, "dtype": case.dtype}
+    target.build("engines.probes.build", **how, gpus=[])
+
+
+@proves(
+    "{case.engine}.{case.part}/{case.dtype}",
+    on=where_it_will_run,
+    each=each_jit_kernel,
+    only=lambda case, where: case.kernel.on_gpu(where.capability),
+)
+def test_own_jit_module(target: Runner, case: Installed) -> None:
+    """Built ahead by another worker, while the GPU runs other checks."""
+    target.after_any_gpu("cuda")
+    target.after(IMPORTED.format(case=case))
+    build(target, case)
+
+
 @proves("{case.engine}.{case.part}/{case.dtype}", on=ANY_TARGET, each=each_kernel, only=runs_there)
 def test_own_kernel(target: Runner, case: Installed) -> None:
     """On the inputs and references of our own kernels."""
     kernel = case.kernel
     target.require("float8" if kernel.fp8 else case.dtype)
     target.after(f"triton/{case.dtype}" if kernel.triton else "cuda", IMPORTED.format(case=case))
+    if kernel.jit:
+        build(target, case)
     run = target.build if kernel.builds else target.run
     how = {"engine": case.engine, "name": case.part, "dtype": case.dtype, "phase": case.phase}
     shapes = target.setup.shapes

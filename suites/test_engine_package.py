@@ -18,8 +18,7 @@ def test_pins_are_met(target: Runner, case: Installed) -> None:
     unmet = pins.unmet(declared, packages)
     target.metrics["pins"] = [str(pin) for pin in declared.values()]
     target.facts["unmet_words"] = shlex.join(map(str, unmet))
-    found = (f"{pin} (found {packages.get(pin.name, 'none')})" for pin in unmet)
-    assert not unmet, f"unmet pins: {', '.join(found)}"
+    assert not unmet, f"unmet pins: {pins.described(unmet, packages)}"
 
 
 @proves("torch.libraries", on=HOST, after=("torch",), quick={})

@@ -18,9 +18,12 @@ def test_canary_runs(target: Runner) -> None:
     assert doubled == 3.0, f"wrong numbers: twice 1.5 gave {doubled}"
 
 
-@proves("flashinfer.header/curand.h", on=COMPILE, after=("canary",))
+@proves("flashinfer.header/curand.h", on=COMPILE, after=("canary",), quick={})
 def test_toolkit_has_the_header_that_sampling_needs(target: Runner) -> None:
-    assert target.run("flashinfer_jit.header", name="curand.h")["library_bytes"] > 0
+    """The test build has looked for it. Only if that missed does a build of its own say why."""
+    if not target.gate("canary")["finds_curand"]:
+        for name in ("curand.h", "curand_kernel.h"):
+            assert target.run("flashinfer_jit.header", name=name)["library_bytes"] > 0
 
 
 def prepare(target: Runner, is_prebuilt: str, **module: object) -> None:
@@ -50,13 +53,24 @@ def test_attention_module(target: Runner, phase: str, dtype: str, head_dim: int)
         assert_within_tolerance(result)
 
 
-@proves("flashinfer.sampling", on=built_ahead, after=("cuda", "flashinfer"))
-def test_sampling_module(target: Runner) -> None:
-    """Built and loaded; on a GPU, also its draws against the exact distribution."""
+def sample(target: Runner, form: str) -> None:
     prepare(target, "sampling.prebuilt", module="sampling")
-    result = target.build("sampling.sampling")
+    result = target.build("sampling.sampling", form=form)
     if target.on_device:
         assert_fair_draws(result)
+
+
+@proves("flashinfer.sampling", on=built_ahead, after=("cuda", "flashinfer"))
+def test_sampling_module(target: Runner) -> None:
+    """Built and loaded; on a GPU, also its draws from logits, as vLLM asks for them."""
+    sample(target, "logits")
+
+
+@proves("flashinfer.sampling_{form}", on=DEVICE, after=("cuda", "flashinfer"))
+@pytest.mark.parametrize("form", ["joint", "probs"])
+def test_sampling_as_other_engines_ask(target: Runner, form: str) -> None:
+    """SGLang's call and FreeToken's take other kernels, and a small GPU refuses only some."""
+    sample(target, form)
 
 
 @proves("flashinfer.norm/{dtype}", on=BUILT, after=("cuda", "flashinfer"), arithmetic="{dtype}")

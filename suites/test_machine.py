@@ -2,17 +2,20 @@
 
 import os
 import platform
+from collections.abc import Callable
 
 import psutil
 import pytest
 
 from gpuconform import caches, environment, limits
 from gpuconform.checks import DEVICE, HOST, Runner, proves
+from gpuconform.launch.memory.vllm import default_share
+from gpuconform.launch.settings import INJECTED
 from gpuconform.model import Kind, Setup, Stack, Target
 from gpuconform.wording import listed
 
 GIB = 2**30
-DEFAULT_SHARE = 0.9  # of a GPU's whole memory: the least that vLLM asks for with no flag
+DEFAULT_SHARE = 0.9  # of a GPU's whole memory. With less free, someone else is using it.
 
 
 def first_gpu(setup: Setup) -> list[Target]:
@@ -57,6 +60,15 @@ def test_shared_memory_has_room_for_several_gpus(target: Runner, mib: int) -> No
     assert free is None or free >> 20 >= mib, f"/dev/shm has only {free >> 20} MiB free"
 
 
+@proves("machine.user", on=HOST, quick={})
+def test_torch_can_name_its_cache_folder(target: Runner) -> None:
+    """Later releases of torch do without a user's name, so this torch is asked."""
+    if not target.run("stack.user_name")["has_name"]:
+        target.after("torch")
+        is_chosen = "TORCHINDUCTOR_CACHE_DIR" in target.environ
+        target.run_fresh("stack.inductor_folder", is_chosen=is_chosen)
+
+
 @proves("machine.wsl", on=HOST, quick={})
 def test_pinned_memory_is_not_capped_by_windows(target: Runner) -> None:
     assert target.setup.machine.sandbox != "WSL", f"this is WSL, on Linux {platform.release()}"
@@ -82,17 +94,16 @@ def test_cuda_sees_every_gpu_that_is_named(target: Runner) -> None:
     assert named <= seen, f"CUDA_VISIBLE_DEVICES has {named} entries, and CUDA sees only {seen}"
 
 
-def if_an_engine_needs_numbers(setup: Setup, stack: Stack) -> list[None]:
-    paths = [
-        path
-        for release in caches.judged(setup, stack)
-        for path in release.engine.path
-        if path.in_release(release.version)
-    ]
-    return [None] if any("machine.numbered" in path.needs for path in paths) else []
+def if_an_engine_needs(need: str) -> Callable[[Setup, Stack], list[None]]:
+    def cases(setup: Setup, stack: Stack) -> list[None]:
+        near = (near for release in caches.judged(setup, stack) for near in release.neighbours)
+        paths = (path for r in near for path in r.engine.path if path.in_release(r.as_of))
+        return [None] if any(need in path.needs for path in paths) else []
+
+    return cases
 
 
-@proves("machine.numbered", **ONCE, each=if_an_engine_needs_numbers)
+@proves("machine.numbered", **ONCE, each=if_an_engine_needs("machine.numbered"))
 def test_gpus_are_named_by_number(target: Runner) -> None:
     uuids = [entry for entry in entries(target) if entry.startswith(("GPU-", "MIG-"))]
     assert not uuids, (
@@ -116,19 +127,38 @@ def test_gpus_are_of_one_generation(target: Runner) -> None:
     )
 
 
-@proves("machine.free", on=DEVICE, after=("driver",), on_host=True, quick={})
+def share_demanded(target: Runner) -> float:
+    """The most of a GPU that a judged vLLM insists on with no flag, or 0."""
+    judged = {r.engine.name: r for r in caches.judged(target.setup, target.stack)}
+    near = judged["vllm"].neighbours if "vllm" in judged else []
+    launcher = judged.get("xinference")
+    passed_on = [float(INJECTED["vllm"]["fraction"])] if launcher and launcher.installed else []
+    return max([0, *passed_on, *(default_share(release.record) or 0 for release in near)])
+
+
+EACH_GPU = {**ONCE, "on": DEVICE}
+
+
+@proves("machine.free", **EACH_GPU)
 def test_gpu_is_free_for_an_engines_default_share(target: Runner) -> None:
+    """vLLM measures as this probe does, after making its context, and allows no margin."""
     found = target.gate("driver")
     free, total = found["free_bytes"], found["total_bytes"]
     if found["unified"]:
-        cached = psutil.virtual_memory().available - free
-        assert free >= DEFAULT_SHARE * total or cached < (1 - DEFAULT_SHARE) * total, (
-            f"it has {total >> 20} MiB of unified memory, of which page cache holds {cached >> 20}"
-        )
+        free = max(free, psutil.virtual_memory().available)
     for gpu in target.setup.machine.gpus:
         if gpu.bus and gpu.bus == found["bus"] and gpu.holders:
             target.facts["holders"] = listed(gpu.holders)
-    # This probe's own context, and what the driver reserves, are no other process's.
-    assert free + GIB >= DEFAULT_SHARE * total, (
+    assert free >= max(share_demanded(target) * total, DEFAULT_SHARE * total - GIB), (
         f"{(total - free) >> 20} of {total >> 20} MiB of the GPU are in use"
+    )
+
+
+@proves("machine.page_cache", **EACH_GPU, each=if_an_engine_needs("machine.page_cache"))
+def test_page_cache_hides_no_unified_memory(target: Runner) -> None:
+    found = target.gate("driver")
+    free, total = found["free_bytes"], found["total_bytes"]
+    cached = psutil.virtual_memory().available - free if found["unified"] else 0
+    assert free >= DEFAULT_SHARE * total or cached < (1 - DEFAULT_SHARE) * total, (
+        f"it has {total >> 20} MiB of unified memory, of which page cache holds {cached >> 20}"
     )

@@ -46,8 +46,14 @@ def test_kernel_launches_in_a_fresh_process(target: Runner) -> None:
     assert total == 1000**2, f"wrong numbers: a sum gave {total}, but should be {1000**2}"
 
 
+def is_exclusive(target: Runner) -> bool:
+    return target.on_device and not target.stack.torch_hip and target.gate("driver")["exclusive"]
+
+
 def start_child(target: Runner, parent: str, method: str) -> str:
     """`started` or `refused`; with no GPU, `allowed` means that it got as far as the driver."""
+    if parent == "cuda_started" and method != "fork" and is_exclusive(target):
+        parent = "is_available"  # it starts the driver too, and leaves the one context to the child
     if parent == "import_flashinfer":
         target.after("flashinfer")
     return str(target.run_as_parent("startup.child_process", parent, method=method)["child"])

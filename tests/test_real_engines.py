@@ -20,6 +20,7 @@ INSTALLS = {
     "sglang-0.5.23": ["sglang==0.5.23"],  # 1.0.1's kernel packages are not on every index
     "freetoken-0.2.1": ["freetoken[accel]==0.2.1"],
     "xinference-4.1.0": ["xinference==4.1.0"],
+    "vllm-0.17.1": ["vllm==0.17.1", "--exclude-newer=2026-03-20"],
     "vllm-0.9.2": ["vllm==0.9.2", "transformers==4.53.2", "setuptools"],
     "vllm-0.7.2": [
         "vllm==0.7.2",

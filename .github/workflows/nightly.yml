@@ -18,7 +18,7 @@ concurrency: gpu-conformance
 jobs:
   conformance:
     if: vars.ENGINE_PYTHON != ''
-    runs-on: [self-hosted, linux, x64]
+    runs-on: [self-hosted, linux, "${{ vars.GPU_LABEL || 'gpu' }}"]
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4

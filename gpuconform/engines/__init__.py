@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from .. import serial
+from .. import records, serial
 from ..errors import InputError
 from ..model import Stack
+from ..records import Record
 from ..resources import table
 
 NAMES = ("vllm", "sglang", "freetoken", "xinference")
@@ -21,8 +23,13 @@ BASE = "base"
 
 @functools.cache
 def within(value: str, bounds: str) -> bool:
-    """Whether a version or a capability is in a range. A pre-release counts as its release."""
-    return SpecifierSet(bounds).contains(Version(value).base_version)
+    """Whether a version or a capability is in a range. A pre-release counts as its release.
+
+    So does a post-release, unless a bound is one.
+    """
+    version = Version(value)
+    post = f".post{version.post}" if version.post and ".post" in bounds else ""
+    return SpecifierSet(bounds).contains(version.base_version + post)
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,8 @@ class Path(Ranged):
     instead: str = ""
     source: str = ""
     module: str = ""  # without it, the installed engine stops here. One of survey.MODULES.
+    replaces: tuple[str, ...] = ()  # other parts, whose defaults do not apply beside this path
+    least_sms: int = 0  # the engine does not take it on a GPU with fewer multiprocessors
 
 
 @dataclass(frozen=True)
@@ -80,11 +89,15 @@ class Spelling:
 class Engine:
     name: str
     title: str
-    known: tuple[str, ...]  # the releases whose source the rules were read from, newest last
+    known: tuple[str, ...]  # the releases that our calls into the engine were tested on
     path: tuple[Path, ...]
     automatic: tuple[Automatic, ...] = ()
     optional: tuple[str, ...] = ()  # parts that a flag can turn off
     spelling: tuple[Spelling, ...] = ()
+
+    @property
+    def newest(self) -> str:
+        return records.recorded(self.name)[-1]
 
     def spell(self, flag: str, version: str) -> str:
         for entry in self.spelling:
@@ -101,10 +114,15 @@ class Engine:
         beside = [path for path in own if path.with_flag in given and path.in_release(version)]
         return beside or [path for path in own if not path.with_flag]
 
+    def has(self, flag: str, release: str) -> bool:
+        """Whether a recorded release has this row: a rule for it, and its options and values."""
+        is_ruled = any(flag in path.flags and path.in_release(release) for path in self.path)
+        record = records.record(self.name, release)
+        return is_ruled and record.has(self.spell(flag, release)) is not False
+
     def flags(self, version: str) -> list[str]:
         """This release's flags, and the newest one's, so that those it lacks are named."""
-        shown = [p for p in self.path if p.in_release(version) or p.in_release(self.known[-1])]
-        return list(dict.fromkeys(flag for path in shown for flag in path.flags))
+        return list(_flags(self.name, (*records.neighbours(self.name, version), self.newest)))
 
     def accepts(self, path: Path, stack: Stack, capability: int | None) -> bool:
         if not path.gate:
@@ -118,6 +136,26 @@ def engine(name: str) -> Engine:
     return serial.load(Engine, table(f"engines/{name}.toml"))
 
 
+@functools.cache
+def _flags(name: str, among: tuple[str, ...]) -> tuple[str, ...]:
+    rules = engine(name)
+    every = dict.fromkeys(flag for path in rules.path for flag in path.flags)
+    return tuple(flag for flag in every if any(rules.has(flag, release) for release in among))
+
+
+@functools.cache
+def releases_with(name: str, flag: str) -> str:
+    """The recorded releases that have a row, in words: `0.7.0 to 0.11.2, or 0.20.0 or later`."""
+    rules, spans = engine(name), []
+    for is_had, group in itertools.groupby(records.recorded(name), lambda r: rules.has(flag, r)):
+        if is_had:
+            first, *later = group
+            last = later[-1] if later else first
+            is_open = last == rules.newest
+            spans.append(first + (" or later" if is_open else f" to {last}" * bool(later)))
+    return ", or ".join(spans)
+
+
 @dataclass(frozen=True)
 class Release:
     """An engine at the version that a stack is judged for."""
@@ -126,6 +164,29 @@ class Release:
     version: str
     installed: bool
     judged: bool
+    as_of: str = ""  # the recorded release whose rules apply. By default, the nearest below.
+
+    @property
+    def title(self) -> str:
+        return f"{self.engine.title} {self.version}"
+
+    @property
+    def neighbours(self) -> list[Release]:
+        """Itself under the rules of each recorded release beside it: one, if it is recorded."""
+        near = records.neighbours(self.engine.name, self.version)
+        return [replace(self, as_of=release) for release in near]
+
+    @property
+    def rules_of(self) -> str:
+        return self.as_of or records.neighbours(self.engine.name, self.version)[0]
+
+    @property
+    def record(self) -> Record:
+        return records.record(self.engine.name, self.rules_of)
+
+    @property
+    def is_outside(self) -> bool:
+        return records.is_outside(self.engine.name, self.version)
 
     @property
     def is_known(self) -> bool:
@@ -133,7 +194,6 @@ class Release:
 
     @property
     def note(self) -> str:
-        known = self.engine.known
         if not self.judged and self.installed:
             return "Not judged in this run, so only the machine's own checks count."
         if not self.judged:
@@ -141,10 +201,12 @@ class Release:
                 "Not installed. It would bring its own stack, so only the machine's checks count."
             )
         notes = [] if self.installed else ["Not installed: judged as if it ran on this stack."]
-        if within(self.version, f">{known[-1]}"):
-            notes.append(f"Newer than the rules, which are for {known[-1]}.")
-        elif not self.is_known:
-            notes.append(f"The rules were read from other releases: {', '.join(known)}.")
+        below, above = records.around(self.engine.name, self.version)
+        if not (below and above):
+            side = "Newer" if below else "Older"
+            notes.append(f"{side} than the rules, which are for {below or above}.")
+        elif below != above:
+            notes.append(f"This release is not recorded, so it is judged by {below} and {above}.")
         return " ".join(notes)
 
 
@@ -184,6 +246,6 @@ def releases(stack: Stack, chosen: Mapping[str, str | None]) -> dict[str, Releas
         if asked and not (usable and within(usable, f"=={Version(asked).base_version}")):
             version, installed = asked, False
         else:
-            version, installed = usable or engine(name).known[-1], present is not None
+            version, installed = usable or engine(name).newest, present is not None
         found[name] = Release(engine(name), version, installed, name in judged)
     return found

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from .. import records
 from ..engines import Release
 from ..model import Fit, Gpu, Memory
 from . import hardware, memory, model_rules, option_rules, selection
@@ -114,6 +115,34 @@ def _memory(context: Context, settings: Settings, machine: Hardware, unjudged: l
 
 
 def appraise(context: Context, settings: Settings) -> Appraisal:
+    """By each recorded release beside this one. What they do not all say is only a note."""
+    engine = settings.engine or settings.command.engine
+    near = records.neighbours(engine, settings.version)
+    each = [_by_record(context, dataclasses.replace(settings, as_of=release)) for release in near]
+    is_outside = records.is_outside(engine, settings.version)
+
+    def is_sure(problem: Problem) -> bool:
+        shared = (
+            (problem.id, problem.title) in {(p.id, p.title) for p in a.problems} for a in each
+        )
+        return all(shared) and not (is_outside and problem.by_name)
+
+    notes = [note for found in each for note in found.unjudged]
+    notes += [
+        f"{settings.version} is not recorded, and {release} would stop at `{problem.quote}`."
+        for release, found in zip(near, each, strict=True)
+        for problem in found.problems
+        if not is_sure(problem)
+    ]
+    first, sized = each[0], each[0].memory
+    if sized.fit is not each[-1].memory.fit:
+        notes.append(f"Memory is not judged: {' and '.join(near)} differ on whether it fits.")
+        sized = dataclasses.replace(sized, fit=None, shortage="")
+    sure = list(filter(is_sure, first.problems))
+    return dataclasses.replace(first, problems=sure, memory=sized, unjudged=[*dict.fromkeys(notes)])
+
+
+def _by_record(context: Context, settings: Settings) -> Appraisal:
     machine, model = context.hardware(settings), context.model
     dtype = run_dtype(settings, model, machine.capability)
     chosen = selection.select(settings, model, machine.capability, dtype)
@@ -128,7 +157,7 @@ def appraise(context: Context, settings: Settings) -> Appraisal:
     if not any(problem.quote.startswith("--dtype") for problem in problems):
         problems += model_rules.wants_float16(settings, list(chosen.flags), dtype)
     unset = dict(_unset(settings))
-    unjudged = [*unset, *chosen.unjudged]
+    unjudged = [*unset, *chosen.unjudged, *filter(None, [machine.note])]
     if strangers := option_rules.strangers(settings):
         unjudged.append(f"No known release has {', '.join(strangers)}: check the spelling.")
     found = Memory()

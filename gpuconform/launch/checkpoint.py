@@ -6,8 +6,7 @@ import json
 import math
 import os
 import re
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from ..errors import InputError
 
 LARGEST_CONFIG = 16_000_000
 LARGEST_HEADER = 100_000_000  # the format's own limit
+HUB_SECONDS = 10
 MODEL_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
@@ -104,42 +104,60 @@ def at(path: Path) -> Checkpoint:
     return Checkpoint(config, _tensors(file.parent) if file.name == "config.json" else ())
 
 
-def _cached(model: str, revision: str) -> Iterator[Path]:
-    env = os.environ
-    base = Path(env.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    hub = Path(env.get("HF_HOME") or base / "huggingface", "hub")
-    hub = Path(env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or hub).expanduser()
-    repository = hub / f"models--{model.replace('/', '--')}"
-    reference = repository / "refs" / revision
-    commit = reference.read_text().strip() if os.path.isfile(reference) else revision
-    yield repository / "snapshots" / commit
+def _home(env: Mapping[str, str]) -> Path:
+    base = env.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.path.expanduser(env.get("HF_HOME") or f"{base}/huggingface"))
+
+
+def _cached(model: str, revision: str, env: Mapping[str, str], downloads: str) -> Iterator[Path]:
+    hub = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or _home(env) / "hub"
+    for folder in filter(None, (downloads, hub)):
+        repository = Path(os.path.expanduser(folder), f"models--{model.replace('/', '--')}")
+        reference = repository / "refs" / revision
+        commit = reference.read_text().strip() if os.path.isfile(reference) else revision
+        yield repository / "snapshots" / commit
     scope = Path(env.get("MODELSCOPE_CACHE") or "~/.cache/modelscope/hub").expanduser()
-    for folder in (scope / "models", scope, scope / "hub" / "models", scope / "hub"):
-        yield from (folder / model, folder / model.replace(".", "___"))
+    for base in (scope / "models", scope, scope / "hub" / "models", scope / "hub"):
+        yield from (base / model, base / model.replace(".", "___"))
 
 
-def _fetch(model: str, revision: str) -> Checkpoint:
-    if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
-        raise NotAtHand(f"{model} is in no local cache, and HF_HUB_OFFLINE is set")
+def _token(env: Mapping[str, str]) -> str | None:
+    saved = _home(env) / "token"
+    given = env.get("HF_TOKEN") or env.get("HUGGING_FACE_HUB_TOKEN")
+    return given or (saved.read_text().strip() if os.path.isfile(saved) else None)
+
+
+def _fetch(model: str, revision: str, env: Mapping[str, str]) -> Checkpoint:
+    """One request. The library's own download would retry a hub that is down for 25 s."""
+    missing = f"{model} is in no local cache"
+    if env.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
+        raise NotAtHand(f"{missing}, and HF_HUB_OFFLINE is set")
     try:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import get_session, hf_hub_url
+        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
     except ImportError:
-        raise NotAtHand(
-            f"{model} is in no local cache; the extra `hub` would fetch its config"
-        ) from None
-    with tempfile.TemporaryDirectory() as folder:  # not into the cache that engines read
-        try:
-            path = hf_hub_download(model, "config.json", revision=revision, cache_dir=folder)
-        except Exception as error:  # its errors have no common base
-            why = type(error).__name__
-            raise NotAtHand(
-                f"{model} is in no local cache, and fetching its config failed ({why})"
-            ) from None
-        return Checkpoint(parse_config(Path(path).read_bytes(), f"the config of {model}"))
+        raise NotAtHand(f"{missing}; the extra `hub` would fetch its config") from None
+    try:
+        url, headers = (
+            hf_hub_url(model, "config.json", revision=revision),
+            build_hf_headers(token=_token(env)),
+        )
+        response = get_session().get(url, headers=headers, timeout=HUB_SECONDS)
+    except Exception as error:  # its errors have no common base
+        why = type(error).__name__
+        raise NotAtHand(f"{missing}, and fetching its config failed ({why})") from None
+    if response.status_code in (401, 403):
+        advice = "It is gated, private or misspelt: set HF_TOKEN to a token with access"
+        raise NotAtHand(f"{missing}, and the hub refused its config. {advice}")
+    if response.status_code != 200:
+        raise NotAtHand(f"{missing}, and fetching its config failed (HTTP {response.status_code})")
+    return Checkpoint(parse_config(response.content, f"the config of {model}"))
 
 
-def find(model: str, revision: str = "main") -> Checkpoint:
-    """The model that a command names: a path here, or an id."""
+def find(
+    model: str, revision: str = "main", env: Mapping[str, str] = os.environ, downloads: str = ""
+) -> Checkpoint:
+    """The model that a command names: a path here, or an id. `downloads` is its --download-dir."""
     path = Path(os.path.expanduser(model))
     if path.suffix == ".gguf":
         raise NotAtHand("GGUF files are not read")
@@ -149,7 +167,7 @@ def find(model: str, revision: str = "main") -> Checkpoint:
         return at(path)
     if not MODEL_ID.fullmatch(model):
         raise NotAtHand(f"{model} is not on this machine")
-    for folder in _cached(model, revision):
+    for folder in _cached(model, revision, env, downloads):
         if os.path.isfile(folder / "config.json"):
             return at(folder)
-    return _fetch(model, revision)
+    return _fetch(model, revision, env)

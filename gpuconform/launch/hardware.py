@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .. import architectures
 from ..errors import InputError
@@ -55,19 +55,52 @@ class Hardware:
     count: int | None = None
     host_total: int | None = None
     host_free: int | None = None
+    note: str = ""  # what was assumed of them
 
 
-def _selected(gpus: list[Gpu | None], listed: str | None) -> list[Gpu | None]:
-    """As CUDA reads a list: up to the first entry that names no GPU. A UUID's is not known."""
+def _common(gpus: list[Gpu]) -> Gpu:
+    """One of these, where it is not known which."""
+    capabilities = {gpu.capability for gpu in gpus}
+    return Gpu(0, "", capabilities.pop() if len(capabilities) == 1 else None)
+
+
+def _as_cuda_sees(gpu: Gpu) -> Gpu:
+    """NVML's total includes the driver's reserve, and under MIG it is the whole card's."""
+    if gpu.is_partitioned or not gpu.memory_bytes:
+        return replace(gpu, memory_bytes=None, free_bytes=None)
+    return replace(gpu, memory_bytes=gpu.memory_bytes - gpu.reserved_bytes)
+
+
+def _in_cudas_order(gpus: list[Gpu], by_bus: bool) -> tuple[list[Gpu], str]:
+    """NVML counts by PCI address, and CUDA by default puts the fastest first."""
+    if by_bus or len({(gpu.name, gpu.capability) for gpu in gpus}) < 2:
+        return gpus, ""
+    ranked = sorted(gpus, key=lambda gpu: (-(gpu.capability or 0), -(gpu.memory_bytes or 0)))
+    sizes = [gpu.memory_bytes or 0 for gpu in ranked]
+    advice = "Name GPUs by UUID, or set CUDA_DEVICE_ORDER=PCI_BUS_ID."
+    if sizes == sorted(sizes, reverse=True):
+        return ranked, f"CUDA is taken to number the newest and largest GPU first. {advice}"
+    return [_common(gpus)] * len(gpus), f"How CUDA numbers these GPUs is not known. {advice}"
+
+
+def _by_uuid(gpus: list[Gpu], entry: str) -> Gpu:
+    """CUDA takes the beginning of a UUID too. A MIG slice's memory is not known."""
+    named = [gpu for gpu in gpus if gpu.uuid.startswith(entry)]
+    sliced = [gpu for gpu in gpus if gpu.is_partitioned and entry.startswith("MIG-")]
+    return named[0] if len(named) == 1 else _common(sliced or gpus)
+
+
+def _selected(gpus: list[Gpu], listed: str | None, every: list[Gpu]) -> list[Gpu]:
+    """As CUDA reads a list: up to the first entry that names no GPU."""
     if listed is None:
         return gpus
-    chosen: list[Gpu | None] = []
+    chosen: list[Gpu] = []
     entries = [entry.strip() for entry in listed.split(",")]
     for entry in entries:
         if entry in entries[: len(chosen)]:  # naming one twice hides them all
             return []
         if entry.startswith(("GPU-", "MIG-")):
-            chosen.append(None)
+            chosen.append(_by_uuid(every, entry))
         elif re.fullmatch("[0-9]{1,4}", entry) and int(entry) < len(gpus):
             chosen.append(gpus[int(entry)])
         else:
@@ -75,15 +108,22 @@ def _selected(gpus: list[Gpu | None], listed: str | None) -> list[Gpu | None]:
     return chosen
 
 
-def _visible(gpus: list[Gpu | None], settings: Settings, is_here: bool) -> list[Gpu | None]:
+def _visible(gpus: list[Gpu], settings: Settings, is_here: bool) -> tuple[list[Gpu], str]:
+    """In the engine's order, and a note if that order matters and had to be assumed."""
     command, name = settings.command, "CUDA_VISIBLE_DEVICES"
     given = command.container.gpus if command.container else ""
-    if given.startswith("device="):
-        gpus = _selected(gpus, given.removeprefix("device="))
+    every = gpus
+    if given.startswith("device="):  # Docker counts as NVML does
+        gpus = _selected(gpus, given.removeprefix("device="), every)
     elif re.fullmatch("[0-9]{1,4}", given):
         gpus = gpus[: int(given)]
-    gpus = _selected(gpus, command.sees(name) if is_here else command.variable(name))
-    return _selected(gpus, settings.text("devices") or None)
+    listed = command.sees(name) if is_here else command.variable(name)
+    takes_all = listed is None and settings.gpus >= len(gpus)
+    by_uuid = (listed or "").startswith(("GPU-", "MIG-"))
+    by_bus = command.sees("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    ordered, note = _in_cudas_order(gpus, takes_all or by_uuid or by_bus)
+    visible = _selected(ordered, listed, every)
+    return _selected(visible, settings.text("devices") or None, every), note
 
 
 def _least(values: list[int | None]) -> int | None:
@@ -96,24 +136,25 @@ def for_launch(
 ) -> Hardware:
     """`ram` is this machine's total and available memory."""
     is_here = not described.gpu_bytes and all(
-        described.capability in (None, gpu.capability) for gpu in present[:1]
+        described.capability in (None, gpu.capability) for gpu in present
     )
     is_here &= bool(present) or described == Described(host_bytes=described.host_bytes)
-    gpus: list[Gpu | None] = [*present]
+    gpus = [_as_cuda_sees(gpu) for gpu in present]
     if not is_here or not present:
         gpus = [Gpu(0, "", described.capability, described.gpu_bytes, described.gpu_bytes)]
     # With no count given, a described machine has as many as the launch wants.
     is_counted = bool(described.count or (is_here and present))
     if described.count or not is_counted:
         gpus = (gpus * 1024)[: described.count or 1024]
-    visible = _visible(gpus, settings, is_here and bool(present))
+    visible, note = _visible(gpus, settings, is_here and bool(present))
     used = visible[: settings.gpus] or gpus[:1]
     host = (described.host_bytes,) * 2 if described.host_bytes or not is_here else ram
     return Hardware(
-        capability=_least([(gpu or gpus[0] or Gpu(0, "", None)).capability for gpu in used]),
-        total=_least([gpu.memory_bytes if gpu else None for gpu in used]),
-        free=_least([gpu.free_bytes if gpu else None for gpu in used]),
+        capability=_least([gpu.capability for gpu in used]),
+        total=_least([gpu.memory_bytes for gpu in used]),
+        free=_least([gpu.free_bytes for gpu in used]),
         count=len(visible) if is_counted or len(visible) < len(gpus) else None,
         host_total=host[0],
         host_free=host[1],
+        note=note,
     )

@@ -17,6 +17,8 @@ from .shape import LINEAR, text_config
 
 NEED_A_CHECKPOINT = ("awq", "gptq")  # no engine makes these as it loads
 FAMILIES = ("awq", "gptq", "fp8")
+FLOAT16_UNTIL = {("vllm", "awq"): "0.24", ("vllm", "gptq"): "0.22"}
+FLOAT16_UNTIL |= {("sglang", "awq"): "999", ("sglang", "gptq"): "0.5"}
 
 
 def uneven(settings: Settings, model: Model, tp: int) -> str:
@@ -43,7 +45,7 @@ def uneven(settings: Settings, model: Model, tp: int) -> str:
             name = matrix.name.split(".", 3)[-1]
             return f"the {matrix.inputs} inputs of {name} cannot be shared evenly among {tp} GPUs"
     # Other methods, and later vLLM, pad an expert's slice or shrink its groups to fit.
-    pads = not method.block or (settings.engine == "vllm" and settings.since("0.20"))
+    pads = not method.block or (settings.engine == "vllm" and settings.since("0.29"))
     for matrix in model.weights(2, "").quantised if method.group and tp > 1 else ():
         is_whole = matrix.is_expert and (pads or settings.splits_experts)
         if matrix.split is Split.INPUTS and not is_whole and matrix.inputs % (tp * method.group):
@@ -110,7 +112,7 @@ def _dtypes(settings: Settings, model: Model, dtype: str) -> Iterator[Problem]:
     quote = f"{option.typed} {option.value}" if option else f"the checkpoint's dtype, {dtype}"
     auto = (edits.setting(settings, "dtype", "auto", "the checkpoint's own type is then used"),)
     is_vllm, method = settings.engine == "vllm", model.quantisation.method
-    if dtype == "float16" and is_vllm and settings.since("0.9") and model.kind in NO_FLOAT16:
+    if dtype == "float16" and is_vllm and settings.since("0.9.1") and model.kind in NO_FLOAT16:
         yield Problem(
             "dtype-model",
             f"vLLM refuses float16 for {model.kind} models",
@@ -135,11 +137,9 @@ def wants_float16(settings: Settings, flags: list[str], dtype: str) -> Iterator[
     plain = next(
         (flag for flag in flags if flag in ("--quantization awq", "--quantization gptq")), ""
     )
-    is_old_kernel = settings.engine == "sglang" or (
-        settings.engine == "vllm" and not settings.since("0.20")
-    )
-    overridden = settings.engine == "sglang" and plain.endswith("gptq") and settings.since("0.5")
-    if plain and is_old_kernel and not overridden and dtype in ("bfloat16", "float32"):
+    # vLLM then gave these names to Marlin. Later SGLang puts Marlin in plain GPTQ's place.
+    until = FLOAT16_UNTIL.get((settings.engine, plain.removeprefix("--quantization ")))
+    if until and not settings.since(until) and dtype in ("bfloat16", "float32"):
         fix = edits.setting(settings, "dtype", "float16", "this kernel takes no other type")
         yield Problem(
             "dtype-method",
@@ -179,7 +179,7 @@ def _length(settings: Settings, model: Model) -> Iterator[Problem]:
     variable, option = permits.get(settings.engine), settings.option("length")
     if not (variable and option and model.shape) or settings.is_permitted(variable):
         return
-    if settings.engine == "sglang" and not settings.since("0.5"):  # it only warns
+    if settings.engine == "sglang" and not settings.since("0.5.1"):  # it only warns
         return
     stated = model.shape.config.values.get("model_max_length")
     longest = max(model.shape.longest(False), model.shape.longest(True))
@@ -199,17 +199,18 @@ def _length(settings: Settings, model: Model) -> Iterator[Problem]:
 
 def _gptq(settings: Settings, model: Model) -> Iterator[Problem]:
     config = text_config(model.checkpoint.config).part("quantization_config").values
-    refused = {"sym: false": config.get("sym") is False}
-    refused["desc_act: true"] = bool(config.get("desc_act") and model.quantisation.group)
+    is_reordered = bool(config.get("desc_act") and model.quantisation.group)
+    refused = {"sym: false": config.get("sym") is False and settings.since("0.22")}
+    refused["desc_act: true"] = is_reordered and settings.since("0.30")
     is_default_kernel = "gptq" in (settings.text("quantisation") or "gptq")
-    if model.quantisation.method == "gptq" and is_default_kernel and settings.since("0.35"):
+    if model.quantisation.method == "gptq" and is_default_kernel:
         for quote in filter(refused.__getitem__, refused):
             yield Problem(
                 "gptq-variant",
                 "vLLM no longer takes this kind of GPTQ checkpoint",
                 quote,
                 "It takes only symmetric weights with no activation ordering within groups.",
-                advice="Use another checkpoint, or vLLM 0.9.2.",
+                advice="Use another checkpoint, or vLLM 0.21.",
                 grade=Grade.UNSUPPORTED,
             )
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
-from .. import engines
-from . import edits, options
+from .. import engines, records
+from . import edits
 from .edits import Edit
-from .options import Option, Replacement, spellings
+from .options import Option, Parser, Replacement, spellings
 from .problem import Problem
 from .settings import COUNTS, Settings, count, share
 
@@ -17,21 +18,19 @@ MOST_NAMED = 12
 
 def _missing(settings: Settings, option: Option, title: str) -> Problem:
     known = spellings(settings.engine).replaced.get(option.name, Replacement())
-    is_newer = (
-        option.name
-        in options.parser(settings.engine, engines.engine(settings.engine).known[-1]).names
-    )
+    came = records.history(settings.engine, "option").get(option.name, {})
+    later = next((r for r in came if came[r] and not settings.since(r)), "")
     value = shlex.join(word.text for word in option.values)
-    by = (
-        ""
-        if is_newer
-        else known.by.format(value=value, tp=settings.tp, dp=settings.number("dp", 1))
-    )
+    by = "" if later else known.by.format(value=value, tp=settings.tp, dp=settings.number("dp", 1))
+    if settings.record.has(by) is False:
+        by = ""
     changes = [Edit(option, by, f"{title} spells it so" if by else f"{title} has no such option")]
     if by and (dropped := known.drops and settings.option(known.drops)):
         changes.append(Edit(dropped, "", f"{by} takes its place"))
-    advice = "Use a later release, or leave it out." if is_newer else known.advice
-    cause = "It came with a later release." if is_newer else "It has been removed or renamed."
+    advice = f"Use {later} or later, or leave it out." if later else known.advice
+    gone = next((r for r in reversed([*came]) if not came[r] and settings.since(r)), "")
+    cause = f"It has been removed or renamed{gone and ', in ' + gone}."
+    cause = f"It came with {later}." if later else cause
     fix = () if advice else tuple(changes)
     return Problem(
         "option-missing",
@@ -43,21 +42,22 @@ def _missing(settings: Settings, option: Option, title: str) -> Problem:
     )
 
 
-def _ever(engine: str) -> frozenset[str]:
-    return frozenset().union(
-        *(options.parser(engine, release).names for release in engines.engine(engine).known)
-    )
+def _ever(engine: str) -> set[str]:
+    return {*records.history(engine, "option"), *spellings(engine).replaced}
+
+
+def _abbreviates(option: Option, here: Collection[str]) -> bool:
+    """A removed option still parses if it begins just one other, and then means that one."""
+    return option.name.startswith("--") and sum(n.startswith(option.name) for n in here) == 1
 
 
 def _names(settings: Settings, title: str) -> Iterator[Problem]:
-    engine = engines.engine(settings.engine)
-    near = options.neighbours(engine.name, settings.version)
-    here = frozenset().union(*(options.parser(engine.name, release).names for release in near))
-    ever = _ever(engine.name)
+    engine, here = engines.engine(settings.engine), settings.record.of("option")
+    ever = _ever(engine.name) if settings.record.lists_every_option else set()
     for option in settings.options:
-        if option.name not in here and option.name in ever | set(spellings(engine.name).replaced):
+        if option.name not in here and option.name in ever and not _abbreviates(option, here):
             yield _missing(settings, option, title)
-        elif option.could_be and engines.within(settings.version, f"=={near[0]}"):
+        elif sum(name in here for name in option.could_be) > 1:
             meanings = ", ".join(option.could_be[:MOST_NAMED])
             yield Problem(
                 "option-ambiguous",
@@ -87,14 +87,11 @@ def _names(settings: Settings, title: str) -> Iterator[Problem]:
 
 
 def _choices(settings: Settings, title: str) -> Iterator[Problem]:
-    near = options.neighbours(settings.engine, settings.version)
-    if not engines.within(settings.version, f"=={near[0]}"):
-        return
-    for name in ("dtype", "quantisation", "kv_dtype", "attention"):
+    choices = Parser.of(settings.record).choices
+    for name in ("dtype", "quantisation", "kv_dtype", "attention", "moe_backend"):
         option, value = settings.option(name), settings.text(name)
-        allowed = options.parser(settings.engine, near[0]).choices.get(
-            option.name if option else ""
-        )
+        allowed = choices.get(option.name if option else "")
+        value = value.lower().replace("-", "_") if name == "moe_backend" else value
         if settings.engine == "vllm" and name == "attention":
             value = "" if value.lower() == "auto" else value.upper()
         if not (option and value and allowed) or value in (*allowed, "None"):
@@ -123,7 +120,7 @@ def _numbers(settings: Settings) -> Iterator[Problem]:
             name == "length"
             and value.lower() in ("auto", "-1")
             and settings.engine == "vllm"
-            and settings.since("0.10")
+            and settings.since("0.14")
         )
         if not (share(value) if name == "fraction" else is_auto or (number or 0) > 0):
             wanted = (
@@ -144,7 +141,7 @@ def _combinations(settings: Settings, title: str) -> Iterator[Problem]:
     if (
         settings.engine == "vllm"
         and settings.command.is_serve
-        and not settings.since("0.10")
+        and not settings.since("0.11.1")
         and model
     ):
         word = model.words[-1]
@@ -171,17 +168,17 @@ def _combinations(settings: Settings, title: str) -> Iterator[Problem]:
 
 
 def strangers(settings: Settings) -> list[str]:
-    """Options that no known release has. A plugin or a later release may."""
+    """Options that no recorded release has. A plugin or a later release may."""
     if not settings.engine or settings.is_wrapped:
         return []
-    ever = _ever(settings.engine) | set(spellings(settings.engine).replaced)
+    ever = {*_ever(settings.engine), *settings.record.of("option")}
     return [o.typed for o in settings.options if o.name not in ever and not o.could_be]
 
 
 def problems(settings: Settings) -> Iterator[Problem]:
     if settings.engine and not settings.is_wrapped:
         title = f"{engines.engine(settings.engine).title} {settings.version}"
-        yield from _names(settings, title)
-        yield from _choices(settings, title)
+        for problem in (*_names(settings, title), *_choices(settings, title)):
+            yield replace(problem, by_name=not settings.own)
         yield from _combinations(settings, title)
     yield from _numbers(settings)

@@ -7,7 +7,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from .. import engines, serial
+from .. import records, serial
+from ..records import Record
+from ..records import neighbours as neighbours
 from ..resources import table
 from .shell import Word
 
@@ -24,7 +26,7 @@ class Spellings:
     settings: dict[str, tuple[str, ...]]
     takes_underscores: bool = False
     unmodelled: tuple[str, ...] = ()
-    models_since: dict[str, str] = field(default_factory=dict)  # the first known release with each
+    models_since: dict[str, str] = field(default_factory=dict)  # unused: the records have this
     replaced: dict[str, Replacement] = field(default_factory=dict)
 
 
@@ -45,22 +47,21 @@ class Parser:
     def names(self) -> frozenset[str]:
         return self.switches | self.valued
 
+    @classmethod
+    def of(cls, record: Record) -> Parser:
+        options = record.of("option")
+        switches = frozenset(name for name in options if options[name] == "switch")
+        registries = {
+            option: sorted(record.of(kind))
+            for option, kind in records.REGISTRIES.items()
+            if kind in record.of("ran")
+        }
+        return cls(switches, frozenset(options) - switches, registries | record.choices)
+
 
 @functools.cache
 def parser(engine: str, release: str) -> Parser:
-    if engine == "xinference":
-        switches = {"--enable-virtual-env", "--disable-virtual-env"}
-        return Parser(frozenset(switches), frozenset(), {})
-    lists = {k: text.split() for k, text in table(f"data/options/{engine}-{release}.toml").items()}
-    return Parser(frozenset(lists.pop("switches")), frozenset(lists.pop("valued")), lists)
-
-
-def neighbours(engine: str, version: str) -> list[str]:
-    """The known release that this is, or else those on either side of it."""
-    known = engines.engine(engine).known
-    older = [release for release in known if engines.within(version, f">={release}")][-1:]
-    newer = [release for release in known if engines.within(version, f"<={release}")][:1]
-    return list(dict.fromkeys(older + newer))
+    return Parser.of(records.record(engine, neighbours(engine, release)[0]))
 
 
 @dataclass(frozen=True)
@@ -95,10 +96,15 @@ def _resolve(typed: str, engine: str, names: frozenset[str]) -> tuple[str, tuple
     return name, tuple(longer)
 
 
-def read(words: Sequence[Word], engine: str, version: str) -> tuple[list[Option], list[Word]]:
-    """The options, and the words that belong to none."""
-    near = [parser(engine, release) for release in neighbours(engine, version)]
-    names = frozenset().union(*(known.names for known in near))
+def read(
+    words: Sequence[Word], engine: str, version: str, own: Record | None = None
+) -> tuple[list[Option], list[Word]]:
+    """The options, and the words that belong to none. `own` is the installed engine's answer."""
+    near = [Parser.of(own)] if own else [parser(engine, r) for r in neighbours(engine, version)]
+    # Xinference takes no abbreviations, and hands the options that it lacks to the engine inside.
+    names = frozenset().union(*(known.names for known in near if engine != "xinference"))
+    switches = frozenset().union(*(known.switches for known in near))
+    switches = switches.difference(*(known.valued for known in near))
     options: list[Option] = []
     loose: list[Word] = []
     is_open = False
@@ -108,7 +114,7 @@ def read(words: Sequence[Word], engine: str, version: str) -> tuple[list[Option]
             name, could_be = _resolve(typed, engine, names)
             values = (replace(word, text=value),) if joined else ()
             options.append(Option(name, typed, (word,), values, could_be))
-            is_open = not joined and not all(name in known.switches for known in near)
+            is_open = not joined and name not in switches
         elif is_open:
             last = options.pop()
             options.append(replace(last, words=(*last.words, word), values=(*last.values, word)))

@@ -13,6 +13,7 @@ from ..environment import visible_as
 from ..errors import InputError
 from ..findings import numbered
 from ..model import Finding, Fit, Gpu, Grade, Launch, Layer, Shapes, Stack
+from ..records import Record
 from . import checkpoint, command, correction, settings
 from .appraisal import Appraisal, Context, appraise
 from .checkpoint import NotAtHand
@@ -35,6 +36,14 @@ TOOLCHAIN = (
     "CXX",
     "FLASHINFER_NVCC",
 )
+HUB_FOLDERS = (
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HUGGINGFACE_HUB_CACHE",
+    "XDG_CACHE_HOME",
+    "MODELSCOPE_CACHE",
+)
+HUB_SETTINGS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE")
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,19 @@ class Request:
         return visible
 
 
+def _on_host(asked: Settings, path: str) -> str:
+    container = asked.command.container
+    return (container.outside(path) or "") if container else path
+
+
+def _hub_variables(asked: Settings) -> dict[str, str]:
+    """This shell's, under the command's own. Its HF_ENDPOINT is never sent this user's token."""
+    given = {name: asked.command.variable(name) or "" for name in (*HUB_FOLDERS, *HUB_SETTINGS)}
+    given |= {name: _on_host(asked, given[name]) for name in HUB_FOLDERS}
+    given["HF_TOKEN"] = asked.text("token") or given["HF_TOKEN"]
+    return {**os.environ, **{name: value for name, value in given.items() if value}}
+
+
 def _model(request: Request, asked: Settings) -> tuple[Model | None, list[str]]:
     if request.model is not None:
         return Model.of(checkpoint.at(Path(os.path.expanduser(request.model)))), []
@@ -85,7 +107,12 @@ def _model(request: Request, asked: Settings) -> tuple[Model | None, list[str]]:
         path = container and container.outside(word.text)
         if container and not path and word.text.startswith(("/", ".")):
             raise NotAtHand(f"{word.text} is inside the container")
-        return Model.of(checkpoint.find(path or word.text, asked.text("revision") or "main")), []
+        hub = (
+            asked.text("revision") or "main",
+            _hub_variables(asked),
+            _on_host(asked, asked.text("downloads")),
+        )
+        return Model.of(checkpoint.find(path or word.text, *hub)), []
     except NotAtHand as error:
         return None, [f"Only the flags are judged: {error}. Give --model DIR."]
 
@@ -138,10 +165,12 @@ def plan(
     chosen: Mapping[str, str | None],
     gpus: tuple[Gpu, ...],
     will_run_checks: bool = False,
+    own: Record | None = None,
 ) -> tuple[Launch, tuple[Finding, ...]]:
+    """`own` is the installed engine's answer, where it has been asked."""
     releases = engines.releases(stack, request.engines(chosen))
     versions = {name: release.version for name, release in releases.items()}
-    asked = settings.read(request.command, versions)
+    asked = settings.read(request.command, versions, own)
     model, notes = _model(request, asked)
     elsewhere = _elsewhere(request.command, stack)
     ram = (limits.memory_bytes(), machine.available_bytes())
@@ -151,7 +180,7 @@ def plan(
     found = appraise(context, asked)
 
     def reread(text: str) -> Appraisal:
-        return appraise(context, settings.read(command.parse(text, os.environ), versions))
+        return appraise(context, settings.read(command.parse(text, os.environ), versions, own))
 
     text, changes = correction.correct(context, found, reread) or (None, [])
     problems = found.problems + (

@@ -17,6 +17,7 @@ class Problem:
     edits: tuple[Edit, ...] = ()
     advice: str = ""  # where there is no edit
     grade: Grade = Grade.FAILS
+    by_name: bool = False  # it rests on a release's lacking an option or a value
 
     @property
     def finding(self) -> Finding:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from .. import engines
+from .. import engines, records
 from ..engines import Release
 from ..model import Grade, Kind, Stack, Target
 from ..needs import Column, Ledger
-from ..verdicts import Judge, RuledOut
+from ..routes import Router, RuledOut
 from . import edits
 from .edits import Edit
 from .model import Model
-from .options import Option, spellings
+from .options import Option
 from .problem import Problem
 from .settings import OFF, Settings
 from .shape import LINEAR, SLIDING
@@ -40,6 +40,13 @@ FREETOKEN = {
     "mxfp4": "an NVFP4, MXFP4 or GGUF checkpoint",
 }
 CHOSEN_BY_VALUE = ("attention", "kv_dtype", "speculation")
+# By engine and major architecture: each backend, from the release that made it the default.
+MLA_DEFAULTS = {
+    ("vllm", 9): {"FLASH_ATTN_MLA": "0.11.1", "FLASHMLA": "0.8"},
+    ("vllm", 10): {"FLASHINFER_MLA": "0.15", "CUTLASS_MLA": "0.10.1"},
+    ("sglang", 9): {"fa3": "0.4.5.post3"},
+    ("sglang", 10): {"flashinfer": "0.4.7"},
+}
 
 
 @dataclass
@@ -49,11 +56,23 @@ class Selection:
     unjudged: list[str] = field(default_factory=list)
 
 
+def _spellings(row: str, settings: Settings) -> set[str]:
+    """This release's, and an older one that it still reads."""
+    engine = engines.engine(settings.engine)
+    older = (row.replace(entry.now, entry.then) for entry in engine.spelling)
+    still_read = (flag for flag in older if "=" in flag and settings.record.has(flag))
+    return {engine.spell(row, settings.rules_of), *still_read}
+
+
 def _is_selected(row: str, settings: Settings) -> Option | bool:
-    spelled = engines.engine(settings.engine).spell(row, settings.version)
+    spelled = engines.engine(settings.engine).spell(row, settings.rules_of)
+    is_overridden = spelled.startswith("--") and settings.named(spelled.partition(" ")[0])
+    for name, _, value in (flag.partition("=") for flag in _spellings(row, settings)):
+        is_set = bool(value) and (settings.command.sees(name) or "").upper() == value.upper()
+        if is_set and not is_overridden:
+            return True
     if not spelled.startswith("--"):
-        name, _, value = spelled.partition("=")
-        return bool(value) and (settings.command.sees(name) or "").upper() == value.upper()
+        return False
     name, _, value = row.partition(" ")
     option = settings.option(BY_SETTING[name]) if name in BY_SETTING else None
     option = option or settings.named(name, spelled.partition(" ")[0])
@@ -78,19 +97,28 @@ def _quantisation(settings: Settings, model: Model | None, capability: int | Non
         return FREETOKEN.get(method, method and f"{method} quantisation")
     if asked.lower() not in ("", "none"):
         return f"--quantization {SYNONYMS.get(asked, asked) if 'auto' in asked else asked}"
-    if method in ("awq", "gptq") and (capability or 80) >= 80:  # they choose Marlin themselves
-        method += "_marlin"
+    if method in ("awq", "gptq"):  # they choose Marlin themselves, where the release has it
+        floor = settings.record.of("quantisation").get(f"{method}_marlin") or 80
+        method += "_marlin" * ((capability or 80) >= max(floor, 75))
     return "" if method in ("", "pytorch") else f"--quantization {method}"
 
 
 def _mla_backend(settings: Settings, capability: int) -> str:
     """What the engine takes for an MLA model, in place of its usual attention."""
-    family = {9: 0, 10: 1}.get(capability // 10, 2)
-    if settings.engine == "vllm":
-        return ("FLASH_ATTN_MLA", "FLASHINFER_MLA", "TRITON_MLA")[
-            family if settings.since("0.11") else 2
-        ]
-    return ("fa3", "flashinfer", "triton")[family if settings.since("0.5") else 2]
+    defaults = MLA_DEFAULTS.get((settings.engine, capability // 10), {})
+    general = "TRITON_MLA" if settings.engine == "vllm" else "triton"
+    return next((name for name, since in defaults.items() if settings.since(since)), general)
+
+
+def _architecture(settings: Settings, model: Model) -> list[str]:
+    """A note only: engines fall back on transformers, and plugins add models."""
+    listed, has = model.checkpoint.config.get("architectures"), settings.record.of("architecture")
+    names = [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
+    history = records.history(settings.engine, "architecture")
+    if any(name in has for name in names):
+        return []
+    later = ((n, r) for n in names for r in history.get(n, {}) if not settings.since(r))
+    return [f"This release does not have {n} models; {r} does." for n, r in [*later][:1]]
 
 
 def _experts(model: Model, capability: int, dtype: str) -> str:
@@ -103,6 +131,7 @@ def _experts(model: Model, capability: int, dtype: str) -> str:
 def _of_model(
     found: Selection, settings: Settings, model: Model, capability: int | None, dtype: str
 ) -> None:
+    found.unjudged += _architecture(settings, model)
     if not (shape := model.shape):
         return
     if (
@@ -114,9 +143,6 @@ def _of_model(
     is_triton = any(flag.lower().endswith(("triton", "triton_mla")) for flag in found.flags)
     if shape.is_mla and settings.engine == "sglang" and is_triton:
         found.flags["an MLA model with the triton backend"] = None
-    first = spellings(settings.engine).models_since.get(shape.outer_kind)
-    if first and not settings.since(first):
-        found.unjudged.append(f"This release may not have {shape.outer_kind} models; {first} does.")
     if LINEAR in shape.layers or (shape.is_mla and not is_triton):
         found.needs.append("attention.special")
     if shape.experts:
@@ -126,10 +152,10 @@ def _of_model(
 
 
 def _variables_with_no_row(settings: Settings, rows: list[str], found: Selection) -> list[str]:
-    engine, command = engines.engine(settings.engine), settings.command
+    command = settings.command
 
     def names(flags: Iterable[str]) -> set[str]:
-        spelled = (engine.spell(flag, settings.version) for flag in flags)
+        spelled = (spelling for flag in flags for spelling in _spellings(flag, settings))
         return {flag.partition("=")[0] for flag in spelled if "=" in flag}
 
     unknown = {name for name, word in command.variables.items() if word.unknown}
@@ -191,6 +217,17 @@ def _edit(settings: Settings, option: Option | None, flag: str, instead: str) ->
     return (Edit(option, "", f"{why}, and the engine then chooses"),) if option else ()
 
 
+def _is_outranked(
+    settings: Settings, release: Release, error: RuledOut, capability: int | None
+) -> bool:
+    """Whether the installed engine says that it has what the tables say it lacks."""
+    flag, own = release.engine.spell(error.flag, release.version), settings.own
+    if not (own and own.has(flag)):
+        return False
+    by_floor = flag.startswith("--quantization") and not release.record.runs_on(flag, capability)
+    return error.by_name or (by_floor and own.runs_on(flag, capability))
+
+
 def ruled_out(
     settings: Settings,
     selection: Selection,
@@ -202,23 +239,21 @@ def ruled_out(
     if not settings.engine:
         return
     column = Column((Target(Kind.COMPILE, capability),))
-    judge, release = (
-        Judge(Ledger(Stack("", ""), column, (), ()), releases),
-        releases[settings.engine],
-    )
+    router = Router(Ledger(Stack("", ""), column, (), ()))
+    release = replace(releases[settings.engine], as_of=settings.rules_of)
     every_launch = [
         [path]
         for path in release.engine.path
-        if path.part == engines.BASE and not path.with_part and path.in_release(release.version)
+        if path.part == engines.BASE and not path.with_part and path.in_release(release.as_of)
         if not (path.by_binary and will_list_binaries and release.installed)
     ]
-    rows = {
-        f: release.engine.paths_for(f, selection.flags, release.version) for f in selection.flags
-    }
+    rows = {f: release.engine.paths_for(f, selection.flags, release.as_of) for f in selection.flags}
     for flag, paths in [*(("", paths) for paths in every_launch), *rows.items()]:
         try:
-            judge.choose(release, paths)
+            router.choose(release, paths, flag)
         except RuledOut as error:
+            if _is_outranked(settings, release, error, capability):
+                continue
             cause, _, advice = str(error).partition(" Use ")
             spelled = release.engine.spell(flag, release.version)
             option = selection.flags.get(flag)
@@ -234,11 +269,13 @@ def ruled_out(
                 fix,
                 f"Use {advice}",
                 Grade.UNSUPPORTED,
+                error.by_name,
             )
     outer = releases[settings.command.engine]
     for path in outer.engine.path:
-        applies = path.with_inner == settings.engine and path.in_release(outer.version)
-        if applies and not engines.within(release.version, path.inner_versions):
+        applies = all(path.in_release(near.as_of) for near in outer.neighbours)
+        applies &= path.with_inner == settings.engine
+        if applies and not engines.within(release.as_of, path.inner_versions):
             title = (
                 f"Xinference {outer.version} cannot start {release.engine.title} {release.version}"
             )

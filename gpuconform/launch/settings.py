@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from .. import engines
+from .. import engines, records
+from ..records import Record
 from . import options
 from .command import Command
 from .options import Option, spellings
@@ -42,13 +43,24 @@ class Settings:
     options: tuple[Option, ...]
     loose: tuple[Word, ...]
     trying: dict[str, str] = field(default_factory=dict)  # values in place of the command's
+    as_of: str = ""  # the recorded release whose rules apply. By default, the nearest below.
+    own: Record | None = None  # the installed engine's answer, which outranks that one's record
 
     @property
     def is_wrapped(self) -> bool:
         return self.command.engine == "xinference"
 
+    @property
+    def rules_of(self) -> str:
+        engine = self.engine or self.command.engine
+        return self.as_of or records.neighbours(engine, self.version)[0]
+
+    @property
+    def record(self) -> Record:
+        return self.own or records.record(self.engine or self.command.engine, self.rules_of)
+
     def since(self, release: str) -> bool:
-        return engines.within(self.version, f">={release}")
+        return engines.within(self.rules_of, f">={release}")
 
     def names(self, setting: str) -> tuple[str, ...]:
         own = spellings(self.command.engine).settings.get(setting, ())
@@ -138,9 +150,10 @@ class Settings:
         return ranks + self.number("first_gpu", 0)
 
 
-def read(command: Command, versions: Mapping[str, str]) -> Settings:
-    found, loose = options.read(command.arguments, command.engine, versions[command.engine])
-    settings = Settings(command, command.engine, versions[command.engine], (*found,), (*loose,))
+def read(command: Command, versions: Mapping[str, str], own: Record | None = None) -> Settings:
+    version = versions[command.engine]
+    found, loose = options.read(command.arguments, command.engine, version, own)
+    settings = Settings(command, command.engine, version, (*found,), (*loose,), own=own)
     if not settings.is_wrapped:
         return settings
     inner = settings.text("inner").lower()

@@ -14,7 +14,8 @@ from typing import Any
 import pytest
 
 from .. import folders, serial
-from ..errors import InputError
+from ..errors import OUTPUT_ERROR, InputError, OutputError
+from ..journal import Earlier
 from ..model import Machine, Setup
 from ..prober import Prober
 from ..resources import SUITES
@@ -23,6 +24,8 @@ from .collection import Collector
 from .controller import Controller
 from .execution import Executor
 from .outputs import Outputs
+
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -42,9 +45,14 @@ def pytest_configure(config: pytest.Config) -> None:
     try:
         if shared := getattr(config, "workerinput", {}).get("gpuconform"):
             setup = serial.load(Setup, shared["setup"])
-            _register(config, setup, Path(shared["scratch"]))
+            _end_on_signals(config)
+            _register(
+                config, setup, Path(shared["scratch"]), serial.load(Earlier, shared["earlier"])
+            )
         elif not hasattr(config, "workerinput") and _runs_suites(config):
             _start(config)
+    except OutputError as error:
+        pytest.exit(f"gpuconform: {error}", OUTPUT_ERROR)
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
 
@@ -54,27 +62,44 @@ def _start(config: pytest.Config) -> None:
     wanted = options.read(config)
     scratch = folders.new_scratch()
     config.add_cleanup(functools.partial(shutil.rmtree, scratch, ignore_errors=True))
-    with contextlib.suppress(ValueError):  # not the main thread
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        config.add_cleanup(functools.partial(_restore, previous))
+    config.option.basetemp = config.option.basetemp or scratch / "pytest"  # xdist would leave one
+    _end_on_signals(config)
     try:
         setup = options.settle(wanted, scratch)
     except KeyboardInterrupt:
-        Outputs(config, wanted, Setup(Machine(), (), (), wanted.depth), scratch).mark_unfinished()
+        if not wanted.earlier:
+            Outputs(
+                config, wanted, Setup(Machine(), (), (), wanted.depth), scratch
+            ).mark_unfinished()
         raise
-    prober = _register(config, setup, scratch)
+    prober = _register(config, setup, scratch, wanted.earlier or Earlier())
     if not config.option.collectonly:
         controller = Controller(config, wanted, setup, prober, started)
         config.pluginmanager.register(controller, "gpuconform-controller")
 
 
-def _restore(handler: Any) -> None:
-    signal.signal(signal.SIGTERM, handler)
+def _interrupt(number: int, frame: object) -> None:
+    """Once only: a closing terminal sends SIGHUP twice, and the report is still to be written."""
+    for each in ENDING_SIGNALS:
+        signal.signal(each, lambda number, frame: None)
+    raise KeyboardInterrupt
 
 
-def _register(config: pytest.Config, setup: Setup, scratch: Path) -> Prober:
+def _end_on_signals(config: pytest.Config) -> None:
+    with contextlib.suppress(ValueError):  # not the main thread
+        for number in ENDING_SIGNALS:
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                previous = signal.signal(number, _interrupt)
+                config.add_cleanup(functools.partial(_restore, number, previous))
+
+
+def _restore(number: int, handler: Any) -> None:
+    signal.signal(number, handler)
+
+
+def _register(config: pytest.Config, setup: Setup, scratch: Path, earlier: Earlier) -> Prober:
     prober = Prober(setup.machine, setup.depth, scratch, config.option.probe_timeout)
     config.add_cleanup(prober.close)
     config.pluginmanager.register(Collector(setup), "gpuconform-collector")
-    config.pluginmanager.register(Executor(setup, prober), "gpuconform-executor")
+    config.pluginmanager.register(Executor(setup, prober, earlier.entries), "gpuconform-executor")
     return prober

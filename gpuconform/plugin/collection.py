@@ -50,7 +50,7 @@ def _site_id(site: Site) -> str:
 
 
 def _is_long_build(nodeid: str) -> bool:
-    return bool(re.search(r"test_flashinfer\.py::\w+_module\[", nodeid))
+    return bool(re.search(r"::test_(attention|sampling|norm|own_jit)_module\[", nodeid))
 
 
 def _is_for_unused_toolkit(nodeid: str) -> bool:

@@ -2,21 +2,29 @@
 
 import dataclasses
 import functools
+import sys
+import time
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 from xdist.scheduler import LoadScopeScheduling
 
-from .. import collectors, comparison, privacy, serial
-from ..model import Check, Collected, Depth, Evidence, Finding, Fix, Outcome, Report, Setup
+from .. import collectors, comparison, console, privacy, serial
+from ..errors import OUTPUT_ERROR, OutputError, is_full_disk
+from ..journal import Earlier, Entry, Head, Journal
+from ..model import Check, Collected, Depth, Evidence, Outcome, Report, Setup
 from ..prober import Prober
 from ..render import page, terminal
 from ..report import Results, exit_code
+from ..wording import counted
+from . import saving
 from .collection import check_id, scope_of
 from .options import Wanted
 from .outputs import Outputs
 from .progress import Progress
+
+NEVER_BEGAN = (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR)
 
 
 class Scheduler(LoadScopeScheduling):  # type: ignore[misc]
@@ -31,27 +39,54 @@ class Controller:
         self.config = config
         self.wanted = wanted
         self.prober = prober
-        self.results = Results(setup, started)
+        self._earlier = wanted.earlier or Earlier()
+        self._started = started - max(
+            (e.elapsed for e in self._earlier.entries.values()), default=0
+        )
+        self.results = Results(setup, self._started)
+        self._head = Head(saving.identity(config, setup), str(prober.scratch))
+        self._earlier.refuse_if_not(self._head.identity)
+        self._journal: Journal | None = None  # once the run has begun
+        self._terminal: console.Unfailing | None = None
+        self._unwritten: OutputError | None = None
         self.report: Report | None = None  # as the files have it
         self._whole: Report | None = None  # with its paths, so that commands can be pasted
         self._finished = 0
         self._has_lost_worker = self._has_other_failure = False
         self._outputs = Outputs(config, wanted, setup, prober.scratch)
-        self._outputs.mark_unfinished()
+        self._saver = saving.Saver(self.results, self._outputs.save)
+        config.add_cleanup(self._saver.stop)
         self._progress = Progress()
         config.add_cleanup(self._progress.close)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if self.config.pluginmanager.get_plugin("terminalreporter"):
+            writer: Any = self.config.get_terminal_writer()
+            writer._file = self._terminal = console.Unfailing(writer._file)
+
+    def _begin(self) -> None:
+        """Only now is the last report replaced: pytest finds some usage errors as it collects."""
+        if self._journal:
+            return
+        self._journal = Journal(self.wanted.report_dir, self._head, self._earlier.entries.values())
+        self.config.add_cleanup(self._journal.close)
+        self._outputs.begin()
+        if self._earlier.head:
+            saving.remove_scratch(self._earlier.head.scratch)
 
     def pytest_report_header(self) -> list[str]:
         setup = self.results.setup
         targets = ", ".join(target.id for target in setup.targets)
-        return [f"gpuconform: depth {setup.depth}; targets {targets}"] + [
-            f"stack {stack.id}: {stack.python}" for stack in setup.stacks
-        ]
+        lines = [f"gpuconform: depth {setup.depth}; targets {targets}"]
+        lines += [f"stack {stack.id}: {stack.python}" for stack in setup.stacks]
+        kept = counted(len(self._earlier.entries), "result")
+        return lines + [f"resuming, with {kept} kept"] * bool(self.wanted.earlier)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         shared = {"setup": serial.dump(self.results.setup), "scratch": str(self.prober.scratch)}
-        node.workerinput["gpuconform"] = shared
+        node.workerinput["gpuconform"] = shared | {"earlier": serial.dump(self._earlier)}
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Scheduler:
@@ -59,6 +94,11 @@ class Controller:
         return Scheduler(config, log)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
+        try:
+            self._begin()
+        except OutputError as error:
+            self._unwritten = error
+            pytest.exit("the report cannot be written", OUTPUT_ERROR)
         self._progress.started(nodeid)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
@@ -73,14 +113,17 @@ class Controller:
             reason = "the pytest worker that ran this check died"
             name = check_id(report.nodeid)
             lost = Check(name, "", "", "", Evidence.HOST, Outcome.ERROR, reason=reason)
-            self.results.add(lost, None)
+            with self._saver.lock:
+                self.results.add(lost, None)
         self._outputs.clean_logs(report)
         if not (plain := getattr(report, "gpuconform", None)):
             self._has_other_failure |= report.failed
             return
-        finding = serial.load(Finding, plain["finding"]) if plain["finding"] else None
-        fix = serial.load(Fix, plain["fix"]) if plain["fix"] else None
-        check = self.results.add(serial.load(Check, plain["check"]), finding, fix)
+        entry = serial.load(Entry, plain)
+        if self._journal and entry.check.id not in self._earlier.entries:
+            self._journal.add(dataclasses.replace(entry, elapsed=time.monotonic() - self._started))
+        with self._saver.lock:
+            check = self.results.add(entry.check, entry.finding, entry.fix)
         if check.outcome is Outcome.FAILED and not self.results.is_fault(check):
             report.outcome = "skipped"
             report.wasxfail = "a warning: it breaks no flag of a judged engine"
@@ -117,16 +160,54 @@ class Controller:
         self, session: pytest.Session, exitstatus: int
     ) -> Generator[None, None, None]:
         codes = pytest.ExitCode
+        self._saver.stop()
+        if self._unwritten or (not self._journal and exitstatus in NEVER_BEGAN):
+            self._outputs.dismiss_pytest_html()
+            yield
+            return self._settle_exit_code(session)
+        self._keep_earlier_results()
         ran = exitstatus in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED)
         is_whole = ran and self._finished >= session.testscollected and not self._has_lost_worker
         self.report = self._conclude(is_whole)
         self._outputs.forget_metadata()
         if ran and not self._has_other_failure:
             session.exitstatus = exit_code(self.report)
+        has_draft = False
         try:
-            return (yield)
+            yield
+            has_draft = True
+        except OSError as error:  # pytest-html's page, with the logs, had no room
+            if not is_full_disk(error):
+                raise
         finally:
-            self._outputs.publish(self.report)
+            self._publish(self.report, has_draft)
+        self._settle_exit_code(session)
+
+    def _keep_earlier_results(self) -> None:
+        """Those that this piece was stopped before it came to."""
+        for entry in self._earlier.entries.values():
+            if entry.check.id not in self.results.checks:
+                self.results.add(entry.check, entry.finding, entry.fix)
+
+    def _publish(self, report: Report, has_draft: bool) -> None:
+        self._outputs.dismiss_pytest_html()
+        try:
+            self._begin()
+            self._outputs.publish(report, has_draft)
+        except OutputError as error:
+            self._unwritten = error
+        else:
+            if report.complete and self._journal:
+                self._journal.remove()
+
+    def _settle_exit_code(self, session: pytest.Session) -> None:
+        if self._unwritten:
+            self._outputs.give_up()
+        lost = self._terminal.error if self._terminal else None
+        if lost and is_full_disk(lost) and not self._unwritten:
+            print(f"gpuconform: standard output: {lost.strerror}", file=sys.stderr)
+        if self._unwritten or (lost and is_full_disk(lost)):
+            session.exitstatus = OUTPUT_ERROR
 
     def pytest_html_report_title(self, report: Any) -> None:
         report.title = "gpuconform report"
@@ -138,7 +219,11 @@ class Controller:
     @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self) -> None:
         """Have the last word, after pytest's own summary."""
-        if self._whole and (reporter := self.config.pluginmanager.get_plugin("terminalreporter")):
+        if self._unwritten:
+            print(
+                f"gpuconform: {self._unwritten}. Once it can be, --resume goes on.", file=sys.stderr
+            )
+        elif self._whole and (reporter := self.config.pluginmanager.get_plugin("terminalreporter")):
             writer, folder = self.config.get_terminal_writer(), self.wanted.report_dir
             text = terminal.render(self._whole, folder, writer.fullwidth, writer.hasmarkup)
             reporter.write(text, flush=True)

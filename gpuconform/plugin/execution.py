@@ -2,18 +2,19 @@
 
 import dataclasses
 import inspect
-from collections.abc import Generator
-from typing import Any
+from collections.abc import Generator, Mapping
+from typing import Any, NoReturn
 
 import pytest
 
 from .. import serial, trials
 from ..checks import Proves
 from ..installed import Installed
+from ..journal import Entry
 from ..model import Fix, Outcome, Setup
 from ..prober import Prober
 from ..runner import Runner, Stop
-from .collection import as_check, params_of, spec_of
+from .collection import as_check, check_id, params_of, spec_of
 
 RUNNER = pytest.StashKey[Runner]()
 ENDING = pytest.StashKey[Stop]()
@@ -21,7 +22,10 @@ FIX = pytest.StashKey[Fix | None]()
 
 
 class Executor:
-    def __init__(self, setup: Setup, prober: Prober) -> None:
+    def __init__(
+        self, setup: Setup, prober: Prober, saved: Mapping[str, Entry] | None = None
+    ) -> None:
+        self.saved = saved or {}  # results of an earlier piece of this run, which are given again
         self.setup = setup
         self.prober = prober
 
@@ -43,6 +47,11 @@ class Executor:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
         spec = spec_of(pyfuncitem)
         if spec is None:
+            return (yield)
+        if saved := self.saved.get(check_id(pyfuncitem.nodeid)):
+            pyfuncitem.obj = lambda **arguments: None
+            if saved.check.outcome is not Outcome.PASSED:
+                _end(Stop(saved.check.outcome, saved.check.reason, saved.finding))
             return (yield)
         runner, params = pyfuncitem.stash[RUNNER], params_of(pyfuncitem)
         need = spec.need.format_map(params)
@@ -70,10 +79,7 @@ class Executor:
         pyfuncitem.stash[ENDING] = ending
         if ending.outcome is Outcome.FAILED and ending.finding:
             pyfuncitem.stash[FIX] = trials.find_fix(runner, need, ending.finding, again)
-        if ending.outcome in (Outcome.FAILED, Outcome.ERROR):
-            title = f"{ending.finding.title}\n" if ending.finding else ""
-            raise pytest.fail.Exception(title + ending.reason, pytrace=False) from None
-        pytest.skip(ending.reason)
+        _end(ending)
 
     def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
         if nextitem is None:  # other pytest workers may go on, and need the GPU
@@ -87,23 +93,35 @@ class Executor:
         spec = spec_of(item)
         if spec is None or (call.when != "call" and report.passed):
             return report
-        runner, ending = item.stash.get(RUNNER, None), item.stash.get(ENDING, None)
-        if ending is None and call.excinfo:
-            ending = Stop(Outcome.ERROR, f"gpuconform's own check broke: {call.excinfo.exconly()}")
-        check = dataclasses.replace(
-            as_check(item, spec),
-            outcome=ending.outcome if ending else Outcome.PASSED,
-            seconds=round(call.duration, 2),
-            metrics=runner.metrics if runner else {},
-            reason=ending.reason if ending else "",
-        )
-        if runner and (log := "".join(runner.logs).strip()):
-            report.sections.append(("Worker's log", log))
+        entry = self.saved.get(check_id(item.nodeid)) or _entry(item, spec, call)
+        report.duration = entry.check.seconds
+        if entry.log:
+            report.sections.append(("Worker's log", entry.log))
         # xdist carries plain values only.
-        finding, fix = ending and ending.finding, item.stash.get(FIX, None)
-        plain = serial.dump({"check": check, "finding": finding, "fix": fix})
-        report.gpuconform = plain  # type: ignore[attr-defined]
+        report.gpuconform = serial.dump(entry)  # type: ignore[attr-defined]
         return report
+
+
+def _end(ending: Stop) -> NoReturn:
+    if ending.outcome in (Outcome.FAILED, Outcome.ERROR):
+        title = f"{ending.finding.title}\n" if ending.finding else ""
+        raise pytest.fail.Exception(title + ending.reason, pytrace=False) from None
+    pytest.skip(ending.reason)
+
+
+def _entry(item: pytest.Item, spec: Proves, call: pytest.CallInfo[None]) -> Entry:
+    runner, ending = item.stash.get(RUNNER, None), item.stash.get(ENDING, None)
+    if ending is None and call.excinfo:
+        ending = Stop(Outcome.ERROR, f"gpuconform's own check broke: {call.excinfo.exconly()}")
+    check = dataclasses.replace(
+        as_check(item, spec),
+        outcome=ending.outcome if ending else Outcome.PASSED,
+        seconds=round(call.duration, 2),
+        metrics=runner.metrics if runner else {},
+        reason=ending.reason if ending else "",
+    )
+    log = "".join(runner.logs).strip() if runner else ""
+    return Entry(check, ending.finding if ending else None, item.stash.get(FIX, None), log)
 
 
 def _blame(runner: Runner, spec: Proves, ending: Stop) -> Stop:

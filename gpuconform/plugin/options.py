@@ -1,6 +1,7 @@
 """The options of `pytest suites/` and `gpuconform run`, and the setup that they lead to."""
 
 import argparse
+import contextlib
 import dataclasses
 import os
 import shlex
@@ -11,14 +12,26 @@ from pathlib import Path
 
 import pytest
 
-from .. import architectures, engines, machine, publishing, spare, stored, survey
+from .. import (
+    architectures,
+    engines,
+    installed,
+    journal,
+    machine,
+    publishing,
+    spare,
+    stored,
+    survey,
+)
 from ..errors import InputError
+from ..journal import Earlier
 from ..launch import arguments
 from ..launch.edits import without_secrets
 from ..launch.hardware import Described
 from ..launch.plan import Request, plan
-from ..model import Depth, Kind, Report, Setup
+from ..model import HOST, Depth, Kind, Report, Setup, Stack
 from ..prober import PROBE_SECONDS, Prober
+from ..records import Record
 
 FOR_A_LAUNCH = ("model", "gpu_memory", "gpu_count", "host_memory")
 
@@ -41,6 +54,7 @@ def add(option: Callable[..., object]) -> None:
     option("--launch", metavar="COMMAND", help="judge this launch, with only the checks it needs")
     arguments.add(option)
     option("--report-dir", default="reports", metavar="DIR", help="default: reports")
+    option("--resume", action="store_true", help="go on from the incomplete run in --report-dir")
     option("--baseline", metavar="FILE", help="an earlier report.json: fail on regressions only")
     option("--no-redact", action="store_true", help="keep names, paths and addresses in the files")
     option(
@@ -71,6 +85,7 @@ class Wanted:
     baseline: Report | None
     keep_details: bool
     command: str
+    earlier: Earlier | None = None  # what --resume goes on from
 
 
 def _baseline(given: argparse.Namespace) -> Report | None:
@@ -118,6 +133,7 @@ def read(config: pytest.Config) -> Wanted:
     given = config.option
     if not given.probe_timeout > 0:
         raise InputError(f"--probe-timeout {given.probe_timeout:g}: give a time above zero")
+    folder = publishing.folder(given.report_dir, create=not given.collectonly)
     return Wanted(
         gpu=bool(given.gpu),
         architectures=[architectures.parse_any(text) for text in given.arch],
@@ -125,7 +141,7 @@ def read(config: pytest.Config) -> Wanted:
         engines=engines.parse_choices(given.engine),
         launch=_launch(given),
         depth=Depth(given.depth),
-        report_dir=publishing.folder(given.report_dir, create=not given.collectonly),
+        report_dir=folder,
         timeout=given.probe_timeout,
         spare_toolkit=Path(given.spare_toolkit).expanduser().absolute()
         if given.spare_toolkit
@@ -133,6 +149,7 @@ def read(config: pytest.Config) -> Wanted:
         baseline=_baseline(given),
         keep_details=given.no_redact,
         command=_command(given),
+        earlier=journal.read(folder) if given.resume else None,
     )
 
 
@@ -151,10 +168,22 @@ def settle(wanted: Wanted, scratch: Path) -> Setup:
     return dataclasses.replace(setup, stacks=stacks)
 
 
+def _own_record(stack: Stack, wanted: Wanted, request: Request, prober: Prober) -> Record | None:
+    """What the installed engine's parser has. If it gives no answer, the checks tell why."""
+    name = request.command.engine
+    release = engines.releases(stack, request.engines(wanted.engines))[name]
+    if not (release.installed and installed.contents(name).has_parser):
+        return None
+    with contextlib.closing(prober):
+        reply = prober.gate(stack, HOST, f"record/{name}", HOST)
+    return Record.of_answer(reply.metrics["facts"]) if reply.status == "ok" else None
+
+
 def _for_launch(setup: Setup, wanted: Wanted, request: Request, prober: Prober) -> Setup:
     """Its plan, and only the GPUs that it would use."""
     gpus = setup.machine.gpus
-    launch, findings = plan(request, setup.stacks[0], wanted.engines, gpus, will_run_checks=True)
+    own = _own_record(setup.stacks[0], wanted, request, prober)
+    launch, findings = plan(request, setup.stacks[0], wanted.engines, gpus, True, own)
     if (visible := request.visible_devices()) is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = visible
     is_another = (

@@ -31,6 +31,18 @@ class Outputs:
         given.self_contained_html = True
         given.css = [*given.css, str(page.STYLE)]
 
+    def begin(self) -> None:
+        publishing.set_aside(self._folder)
+        self.mark_unfinished()
+
+    def save(self, results: Results) -> None:
+        """What has been found so far, for a run that may be killed."""
+        report = privacy.cleaned(results.report(complete=False), self.clean)
+        publishing.write(self._folder, publishing.files_of(report))
+
+    def give_up(self) -> None:
+        publishing.put_back(self._folder)
+
     def mark_unfinished(self) -> None:
         """So that, if this run is killed, an earlier report does not pass for its own."""
         nothing = Setup(Machine(), (), (), self._setup.depth)
@@ -49,17 +61,21 @@ class Outputs:
         """pytest-html would print it unescaped, and it holds a CI job's names and addresses."""
         self._config.stash.get(metadata_key, {}).clear()
 
-    def publish(self, report: Report) -> None:
-        html = self._html.read_text(encoding="utf-8") if self._html.exists() else None
+    def publish(self, report: Report, has_draft: bool = True) -> None:
+        is_drafted = self._html.exists() and has_draft
+        html = self._html.read_text(encoding="utf-8") if is_drafted else None
         # It names each style sheet's path in a comment.
         files = publishing.files_of(report, html and html.replace(str(page.STYLE), "gpuconform"))
         publishing.write(self._folder, files)
+        publishing.forget_last(self._folder)
         for name, path in self._copies.items():
             if path:
                 copy = self._config.invocation_params.dir / os.path.expanduser(path)
                 publishing.write(copy.parent, {copy.name: files[name]})
         if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
             _append(summary, files["report.md"])
+
+    def dismiss_pytest_html(self) -> None:
         plugins = self._config.pluginmanager
         for plugin in plugins.get_plugins():  # or it would announce its draft as the report
             if type(plugin).__module__.startswith("pytest_html."):

@@ -33,6 +33,7 @@ def sections(comparison: Comparison) -> dict[str, list[str]]:
         "Worse": lines(comparison.regressions),
         "What changed": lines(comparison.settings) or unchanged,
         "Better": lines(comparison.improvements),
+        "Corrected rules, not changes of the machine": lines(comparison.corrections),
     }
     return {title: texts for title, texts in parts.items() if texts}
 

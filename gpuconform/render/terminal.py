@@ -70,5 +70,7 @@ def render(report: Report, folder: Path, width: int, colour: bool) -> str:
             Text(f"Against the baseline:\n{changes.as_text(report.baseline)}\n"), soft_wrap=True
         )
     console.print(Text(printable(view.headline(report)), "bold"), soft_wrap=True)
+    if not report.complete:
+        console.print(Text("To go on from here, repeat the command with --resume."), soft_wrap=True)
     console.print(Text(f"Report: {folder / 'report.html'}"), soft_wrap=True)
     return "".join(f"{line.rstrip()}\n" for line in output.getvalue().splitlines())

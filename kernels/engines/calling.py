@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import inspect
 import os
@@ -9,7 +10,7 @@ import re
 import traceback
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 from unittest import mock
 
 import torch
@@ -45,6 +46,25 @@ def offered(function: Callable[..., Any], offer: dict[str, Any]) -> dict[str, An
 def by_name(function: Callable[..., Any], /, **offer: Any) -> Any:
     """Call with those of the offered arguments that this release takes."""
     return call(function, **offered(function, offer))
+
+
+class _Built(BaseException):
+    """Carries a parser out, before the engine goes on to read a model."""
+
+
+def caught_parser(main: Callable[[], object], kind: type) -> argparse.ArgumentParser:
+    """The parser of a function that builds one and uses it at once."""
+
+    def stop(made: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _Built(made)
+
+    try:
+        with mock.patch.object(kind, "parse_args", stop):
+            main()
+    except _Built as built:
+        made: argparse.ArgumentParser = built.args[0]
+        return made
+    raise Skip("this release does not use argparse")
 
 
 def _causes(error: BaseException | None) -> str:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any, NoReturn
-from unittest import mock
+from typing import Any
 
 from ..bench import Trial
-from ..probe import Place, Skip, call, entry_point
+from ..probe import Place, call, entry_point
 from . import shared
-from .calling import by_name, describing
+from .calling import by_name, caught_parser, describing
 from .problems import Work, fp8_trial
 
 TRITON = "freetoken.kernel.triton"
 SPLITS = 8
+SERVER = ["freetoken.server.api_server:run_api_server"]
 IMPORTED = [["freetoken.server.args:parse_args"], ["freetoken.engine.engine:Engine"]]
 
 
@@ -67,22 +67,9 @@ def build_store(place: Place, row_bytes: int) -> Any:
     return entry_point("freetoken.kernel.store", "store_cache")
 
 
-class _Built(BaseException):
-    """Carries the parser out, before FreeToken goes on to read a model."""
-
-
 def parser() -> argparse.ArgumentParser:
-    def stop(made: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _Built(made)
-
     parse = entry_point("freetoken.server.args", "parse_args")
-    try:
-        with mock.patch.object(argparse.ArgumentParser, "parse_args", stop):
-            call(parse, [])
-    except _Built as built:
-        made: argparse.ArgumentParser = built.args[0]
-        return made
-    raise Skip("this release does not use argparse")
+    return caught_parser(lambda: call(parse, []), argparse.ArgumentParser)
 
 
 def refusal(flag: str, capability: int | None) -> str:

@@ -12,6 +12,7 @@ import torch
 from ..bench import Bench, Trial, dtype_named, measure, open_device
 from ..probe import Metrics, Place, Skip
 from ..toolchain import stand_in_for_missing_driver
+from . import facts
 from .calling import blaming, first_of
 
 ROW = 1024  # a token's keys in the default model: 8 heads of 128
@@ -27,6 +28,26 @@ def imports(place: Place, module: str) -> Metrics:
     with blaming(place, anything=True):
         found = [first_of(*places) for places in _adapter(module).IMPORTED]
     return {"imported": len(found)}
+
+
+def server(place: Place, module: str) -> Metrics:
+    """Import the module that the engine's command starts from."""
+    with blaming(place, anything=True):
+        return {"module": first_of(*_adapter(module).SERVER).__module__}
+
+
+def own_record(place: Place, module: str) -> Metrics:
+    """Every launch builds this parser, and it takes no arguments of ours."""
+    with blaming(place, anything=True):
+        return {"facts": facts.of_engine(_adapter(module))}
+
+
+def build(place: Place, engine: str, name: str, dtype: str, gpus: list[int]) -> Metrics:
+    """Compile a kernel and launch nothing. `gpus` is empty, so that no GPU's lock is held."""
+    stand_in = stand_in_for_missing_driver(place)
+    with blaming(place, anything=True):
+        getattr(_adapter(engine), f"build_{name}")(place, dtype_named(dtype))
+    return {"stand_in_libcuda": stand_in}
 
 
 def lora_ops(place: Place, engine: str) -> Metrics:
@@ -84,8 +105,8 @@ def _refusal(parser: argparse.ArgumentParser, flag: str) -> str:
             option, action = word, parser._option_string_actions.get(word)
             if action is None:
                 return f"it has no {word}"
-            if removed := getattr(action, "error_message", None):
-                return str(removed).rstrip(".")
+            if removed := facts.removal(parser, word):
+                return removed
         elif action and action.choices:
             if word not in map(str, action.choices):
                 return f"{option} takes only {', '.join(filter(None, map(str, action.choices)))}"
@@ -104,14 +125,19 @@ def word(place: Place, engine: str, flags: list[str], capabilities: list[int]) -
         parser = adapter.parser()
     refused = {flag: why for flag in flags if (why := _refusal(parser, flag))}
     refused_on: dict[int, dict[str, str]] = {capability: {} for capability in capabilities}
+    accepted_on: dict[int, list[str]] = {capability: [] for capability in capabilities}
     for flag in flags:
         # Many of its answers need a GPU or a model. No answer is no refusal.
         with contextlib.suppress(Exception):
             if why := adapter.refusal(flag, None):
                 refused.setdefault(flag, why)
-            for capability in capabilities:
-                if flag not in refused and (why := adapter.refusal(flag, capability)):
+            asks = flag not in refused and flag.startswith(getattr(adapter, "ASKS_THE_GPU", ()))
+            for capability in capabilities if asks else ():
+                if why := adapter.refusal(flag, capability):
                     refused_on[capability][flag] = why
+                else:
+                    accepted_on[capability].append(flag)
     if not (options := len(parser._option_string_actions)):
         raise Skip("its parser has no options")
-    return {"options": options, "refused": refused, "refused_on": refused_on}
+    on_each = {"refused_on": refused_on, "accepted_on": accepted_on}
+    return {"options": options, "refused": refused, **on_each}

@@ -23,6 +23,8 @@ OPS = "sglang.kernels.ops"
 QUANTISATION = "sglang.srt.layers.quantization"
 SPLITS = 8
 LORA_CHUNK = 16
+ASKS_THE_GPU = ("--quantization",)
+SERVER = ["sglang.srt.entrypoints.http_server:launch_server"]
 IMPORTED = [["sglang.srt.server_args:ServerArgs"], ["sglang.srt.models.llama:LlamaForCausalLM"]]
 
 
@@ -114,6 +116,14 @@ def marlin(work: Work) -> Trial:
     utilities = f"{QUANTISATION}.marlin_utils"
     repack = entry_point(f"{OPS}.quantization.awq_marlin_repack", "awq_marlin_repack")
     return shared.marlin(work, utilities, repack, entry_point(utilities, "scalar_types").uint4)
+
+
+def build_marlin(place: Place, dtype: torch.dtype) -> None:
+    repack = entry_point(f"{OPS}.quantization.awq_marlin_repack", "_jit_awq_marlin_repack_module")
+    gemm = entry_point(f"{OPS}.gemm.gptq_marlin", "_jit_gptq_marlin_module")
+    with _describing(place):
+        call(repack)
+        call(gemm, dtype)
 
 
 def fp8(work: Work) -> Trial:

@@ -46,7 +46,8 @@ def marlin(work: Work, utilities: str, repack: Callable[..., Any], uint4: Any) -
         g_idx=no_order,
         g_idx_sort_indices=no_order,
         # Locks: old releases want 16 for each 64 columns, and new ones one for each SM.
-        workspace=torch.zeros(4096, dtype=torch.int32, device=device),
+        workspace=torch.zeros(max(4096, layer.n // 64 * 16), dtype=torch.int32, device=device),
+        is_k_full=True,
         quant_type=uint4,
         wtype=uint4,
         output_size_per_partition=layer.n,

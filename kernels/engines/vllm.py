@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import importlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import torch
@@ -17,13 +17,16 @@ from ..bench import Trial
 from ..lora_inputs import ADAPTERS, RANK, Lora
 from ..probe import Skip, call, entry_point
 from . import shared
-from .calling import by_name, first_of, offered
+from .calling import by_name, caught_parser, first_of, offered
 from .problems import Paged, Work
 
 OPS = "vllm._custom_ops"
 LORA = "vllm.lora.ops.triton_ops"
 QUANTISATION = "vllm.model_executor.layers.quantization"
 SPLITS = 4
+SEGMENTS, LEAST_2D_GRID = 16, 128  # of its split-KV decode, as in its Triton backend
+ASKS_THE_GPU = ("--quantization", "--attention-backend", "VLLM_ATTENTION_BACKEND")
+SERVER = ["vllm.entrypoints.cli.serve:ServeSubcommand", "vllm.scripts:main"]
 IMPORTED = [
     ["vllm.engine.arg_utils:EngineArgs"],
     ["vllm.model_executor.models.llama:LlamaForCausalLM"],
@@ -69,7 +72,19 @@ def _varlen(function: Callable[..., Any], paged: Paged, **more: Any) -> Trial:
 
 
 def triton_attn(work: Work) -> Trial:
-    return _varlen(_attention_op("triton_unified_attention:unified_attention"), work.attention())
+    """A small decode takes the split-KV kernel, which from 0.13 needs scratch from its caller."""
+    function, paged = _attention_op("triton_unified_attention:unified_attention"), work.attention()
+    if not work.is_decode:
+        return _varlen(function, paged)
+    return _varlen(
+        function,
+        paged,
+        seq_threshold_3D=LEAST_2D_GRID // paged.k.shape[-2],
+        num_par_softmax_segments=SEGMENTS,
+        softmax_segm_output=paged.scratch(SEGMENTS, 1 << (paged.q.shape[-1] - 1).bit_length()),
+        softmax_segm_max=paged.scratch(SEGMENTS),
+        softmax_segm_expsum=paged.scratch(SEGMENTS),
+    )
 
 
 def flash_attn(work: Work) -> Trial:
@@ -192,15 +207,48 @@ def lora(work: Work) -> Trial:
 
 
 def parser() -> argparse.ArgumentParser:
+    """That of `vllm serve`, which has a few options more than the server module's."""
     platform = entry_point("vllm.platforms", "current_platform")
     if not platform.device_type:  # with no GPU it could not fill in its defaults
         platform.device_type = "cuda"
-    make = first_of(
-        *(f"vllm.entrypoints.{p}.cli_args:make_arg_parser" for p in ("common", "openai"))
-    )
     flexible = first_of(*(f"vllm.utils{m}:FlexibleArgumentParser" for m in (".argparse_utils", "")))
-    made: argparse.ArgumentParser = call(make, flexible())
-    return made
+    try:
+        serve = entry_point("vllm.entrypoints.cli.serve", "ServeSubcommand")
+    except Skip:  # before 0.7.3, its `main` builds the parser
+        whole = caught_parser(entry_point("vllm.scripts", "main"), flexible)
+        commands = next(a for a in whole._actions if isinstance(a, argparse._SubParsersAction))
+        made: argparse.ArgumentParser = commands.choices["serve"]
+        return made
+    return cast(argparse.ArgumentParser, call(serve().subparser_init, flexible().add_subparsers()))
+
+
+def _backends() -> Any:
+    modules = ("v1.attention.backends.registry", "attention.backends.registry")
+    places = [f"vllm.{module}:AttentionBackendEnum" for module in modules]
+    return first_of(*places, "vllm.platforms.interface:_Backend")
+
+
+def _methods() -> dict[str, int]:
+    """Each with its lowest architecture, or 0 where it states none."""
+    floors = dict.fromkeys(entry_point(QUANTISATION, "QUANTIZATION_METHODS"), 0)
+    for method in floors:
+        with contextlib.suppress(Exception):
+            config = entry_point(QUANTISATION, "get_quantization_config")(method)
+            floors[method] = max(0, int(config.get_min_capability()))
+    return floors
+
+
+def _architectures() -> dict[str, bool]:
+    registry = entry_point("vllm.model_executor.models.registry", "ModelRegistry")
+    return dict.fromkeys(registry.get_supported_archs(), True)
+
+
+REGISTRIES = {
+    "quantisation": _methods,
+    "attention": lambda: dict.fromkeys(_backends().__members__, True),
+    "architecture": _architectures,
+    "variable": lambda: dict.fromkeys(entry_point("vllm.envs", "environment_variables"), True),
+}
 
 
 def refusal(flag: str, capability: int | None) -> str:
@@ -214,8 +262,7 @@ def refusal(flag: str, capability: int | None) -> str:
         return f"it does not read {option}"
     if option not in ("--attention-backend", "VLLM_ATTENTION_BACKEND"):
         return ""
-    registry = "vllm.v1.attention.backends.registry:AttentionBackendEnum"
-    backends = first_of(registry, "vllm.platforms.interface:_Backend")
+    backends = _backends()
     if capability is None:
         return "" if value in backends.__members__ else f"it has no attention backend {value}"
     gpu = entry_point("vllm.platforms.interface", "DeviceCapability")(*divmod(capability, 10))

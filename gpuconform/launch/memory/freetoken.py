@@ -14,7 +14,7 @@ def offloads(job: Job) -> bool:
 
 def resident(job: Job) -> int:
     """The vision tower is streamed from the host."""
-    streamed = job.share.vision if job.settings.since("0.2") else 0
+    streamed = job.share.vision if job.settings.since("0.1.3") else 0
     return job.weights - streamed - (job.share.experts if offloads(job) else 0)
 
 

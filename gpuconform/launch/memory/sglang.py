@@ -7,6 +7,8 @@ from .estimates import CONTEXT, GIB, Budget, Job, estimate, gib, lacking
 
 MIB = 2**20
 BY_TP = ((16, 0.79), (8, 0.81), (4, 0.85), (2, 0.87), (1, 0.88))
+# From 0.4.7.post1 to 0.5.2. Below each size in GiB: what it keeps back, and more for each rank.
+RESERVED = ((35, 2.8, 0.1), (90, 9.5, 0.5), (160, 12, 0.5), (2**30, 32, 0))
 # Below each size in GiB: the prefill chunk, and the largest graph's batch under and from TP 4.
 BY_GPU = ((20, 2048, 8, 8), (60, 4096, 128, 160), (160, 8192, 256, 512), (2**30, 16384, 512, 512))
 REMAINDER = (0.2, 1.2)  # GiB that start-up takes outside the share, for workspaces and graphs
@@ -18,8 +20,11 @@ def fraction(job: Job, total: int) -> float:
     settings = job.settings
     if given := share(settings.text("fraction")):
         return given
-    if settings.is_wrapped or not settings.since("0.5"):
+    if settings.is_wrapped or not settings.since("0.4.7.post1"):
         return next(value for tp, value in BY_TP if settings.tp >= tp)
+    if not settings.since("0.5.3"):
+        kept, each = next(row[1:] for row in RESERVED if total < row[0] * GIB)
+        return round(1 - (kept + each * settings.tp * settings.pp) * GIB / total, 3)
     chunk, *batches = next(row[1:] for row in BY_GPU if total < row[0] * GIB)
     reserve = (
         512 + 1.5 * max(settings.number("batch", chunk), 2048) + 128 * settings.tp * settings.pp

@@ -2,38 +2,46 @@
 
 from __future__ import annotations
 
+from ...records import Record
 from ..hardware import Hardware
 from ..settings import Settings, share
 from ..shape import FULL, LINEAR, SLIDING, Shape
 from .estimates import CONTEXT, GIB, GRAPHS, Budget, Job, between, estimate, gib, lacking
 
 AUTO = ("auto", "-1")
+FIXED_SHARE = 0.92  # with the extensible cache turned off
 
 
 def length(settings: Settings, shape: Shape) -> int:
     if settings.text("length").lower() in AUTO:  # it takes whatever fits
         return 16
-    return settings.number("length", shape.longest(not settings.since("0.20")))
+    return settings.number("length", shape.longest(not settings.since("0.30")))
 
 
 def is_extensible(job: Job) -> bool:
     """Whether the cache is sized after warm-up, from what is then really free."""
-    return job.settings.since("0.35") and not job.settings.is_on("fixed_cache")
+    return job.settings.since("0.34") and not job.settings.is_on("fixed_cache")
+
+
+def default_share(record: Record) -> float | None:
+    """Of a GPU's total memory. None where the release sizes its cache by what is free."""
+    return record.of("default").get("--gpu-memory-utilization")
 
 
 def fraction(job: Job) -> float:
-    default = 1.0 if is_extensible(job) else 0.92 if job.settings.since("0.20") else 0.9
+    default = 1.0 if is_extensible(job) else default_share(job.settings.record) or FIXED_SHARE
     return share(job.settings.text("fraction")) or default
 
 
 def _is_v1(settings: Settings, hardware: Hardware) -> bool:
-    wanted = settings.command.sees("VLLM_USE_V1") != "0" and (hardware.capability or 80) >= 80
+    takes_gpu = (hardware.capability or 80) >= 80 or settings.since("0.10.2")
+    wanted = settings.command.sees("VLLM_USE_V1") != "0" and takes_gpu
     return settings.since("0.11") or (settings.since("0.8") and wanted)
 
 
 def is_chunked(settings: Settings, hardware: Hardware, shape: Shape) -> bool:
     if _is_v1(settings, hardware):  # it came to honour the switch only late
-        return not (settings.is_on("unchunked") and settings.since("0.35"))
+        return not (settings.is_on("unchunked") and settings.since("0.12"))
     if settings.option("chunked") or settings.option("unchunked"):
         return settings.is_on("chunked")
     is_plain = not (settings.is_on("lora") or settings.is_on("speculation") or shape.has_vision)

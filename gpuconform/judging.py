@@ -1,0 +1,58 @@
+"""From a run's checks and findings to its verdicts: for a new report, or for a stored one again."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from . import engines, launch_verdicts, needs, verdicts
+from .model import Check, Finding, Grade, Launch, Report, Setup, Severity, Verdict
+
+
+def conclude(
+    setup: Setup, rows: Sequence[Verdict], checks: Sequence[Check], findings: Sequence[Finding]
+) -> tuple[list[Finding], Launch | None]:
+    """Each finding with its severity, and the launch with its verdict."""
+    if not (launch := setup.launch):
+        return verdicts.weigh(findings, checks, [row for row in rows if row.judged]), None
+    deciding = [row for row in rows if row.flag == launch_verdicts.THIS_LAUNCH]
+    weighed = verdicts.weigh(findings, checks, deciding)
+    worst = min((row.verdict for row in deciding), key=lambda g: g.rank, default=Grade.UNTESTED)
+    faults = tuple(finding.id for finding in weighed if finding.severity is Severity.FAULT)
+    return weighed, dataclasses.replace(launch, verdict=worst, findings=faults)
+
+
+def rows_of(setup: Setup, checks: Sequence[Check], complete: bool) -> list[Verdict]:
+    if setup.launch:
+        return launch_verdicts.judge(setup, setup.launch, checks, complete)
+    return verdicts.judge(setup, checks, complete)
+
+
+def _has_rules(report: Report) -> bool:
+    """A later release's report may name engines, needs and flags that these rules lack."""
+    rows = (row for row in report.verdicts if row.judged)
+    if not all(row.engine in engines.NAMES and engines.is_version(row.version) for row in rows):
+        return False
+    flags = {f for name in engines.NAMES for path in engines.engine(name).path for f in path.flags}
+    named = [check.need for check in report.checks if check.finding]
+    named += report.launch.needs if report.launch else ()
+    return all(map(needs.exists, named)) and flags >= {
+        *(report.launch.flags if report.launch else ())
+    }
+
+
+def again(report: Report) -> Report:
+    """The same checks and releases under today's rules."""
+    if not _has_rules(report):
+        return report
+    whole, rows = Setup(report.machine, report.stacks, report.targets, launch=report.launch), []
+    for stack in report.stacks:
+        judged = (row for row in report.verdicts if row.judged and row.stack == stack.id)
+        chosen = {row.engine: None if row.installed else row.version for row in judged}
+        if report.launch:  # whose rows are not judged where it runs in another stack
+            chosen.setdefault(report.launch.engine, report.launch.version)
+        rows += rows_of(
+            dataclasses.replace(whole, stacks=(stack,), engines=chosen),
+            report.checks,
+            report.complete,
+        )
+    findings, launch = conclude(whole, rows, report.checks, report.findings)
+    return dataclasses.replace(report, verdicts=(*rows,), findings=(*findings,), launch=launch)
