@@ -19,6 +19,7 @@ REGISTRIES = {
     "--quantization": "quantisation",
     "--attention-backend": "attention",
     "VLLM_ATTENTION_BACKEND": "attention",
+    "--moe-backend": "moe",
 }
 
 
@@ -64,10 +65,10 @@ class Record:
         is_option = name.startswith("--")
         if name not in (names := self.of("option" if is_option else "variable")):
             return False if (self.lists_every_option if is_option else names) else None
-        if registry := self.of(REGISTRIES.get(name, "")):
-            return value in registry
         if value and name in self.choices and value not in self.choices[name]:
             return False
+        if registry := self.of(REGISTRIES.get(name, "")):
+            return value in registry
         return None if name == "--quantization" else True  # a parser takes more than CUDA has
 
     def has(self, flag: str) -> bool | None:

@@ -18,7 +18,7 @@ from .package import Package
 # A parser imports without these, and they are most of an engine's 9 GB beside torch.
 KERNEL_PACKAGES = re.compile(
     r"flash(infer|-attn).*|sgl-.*|(.*-)?kernels?|xformers|nvidia-(?!ml).*|nvshmem.*|tilelang|tokenspeed.*|ray"
-    r"|torch-memory-saver|pynvvideocodec|instanttensor|fastsafetensors|cuda-t.*|tml-renderers"
+    r"|torch-memory-saver|pynvvideocodec|instanttensor|fastsafetensors|cuda-t.*|tml-renderers|torchcodec"
 )
 UNPINNED = ("xgrammar",)  # some of its pinned releases have been withdrawn
 UNDECLARED = ("setuptools", "sentencepiece")  # some releases import these, and do not say so

@@ -18,6 +18,7 @@ from .package import Package
 
 Facts = dict[str, dict[str, Any]]
 DeviceCapability = collections.namedtuple("DeviceCapability", "major minor")
+MAY_BE_EMPTY = ("option", "attention_refuses", "moe")
 OLDEST_GPU = 50  # a lower floor is that of another vendor's GPUs
 PINNED = ("transformers", "pydantic", "numpy", "huggingface-hub")  # beside the GPU packages
 
@@ -88,7 +89,10 @@ def _vllm(source: Path) -> Facts:
     models = _assigned(
         source, "model_executor/models/registry.py", r"_(?!PREVIOUSLY|OOT)\w+_MODELS"
     )
+    types = trees.assignments(trees.every(trees.modules(source, "config/kernel.py")))
+    experts = [value for name, value in types if name.endswith("MoEBackend")]
     return {
+        "moe": _names(trees.strings(trees.every(experts))),
         "option": _options(trees.modules(source, *parsers)),
         "quantisation": _floors(quantisation, methods),
         "attention": _names(backends),
@@ -148,7 +152,7 @@ READERS: dict[str, Callable[[Path], Facts]] = {
 def read(package: Package) -> Facts:
     facts = READERS[package.engine](package.source)
     if empty := [
-        kind for kind in facts if not facts[kind] and kind not in ("attention_refuses", "option")
+        kind for kind in facts if not facts[kind] and kind not in MAY_BE_EMPTY
     ]:
         raise LookupError(f"no {empty[0]} was found: teach recorder/source.py this release")
     ranges = {canonicalize_name(pin.name): str(pin.specifier) for pin in package.requirements()}

@@ -94,7 +94,9 @@ def budget(job: Job, guess: float, total: int, free: int) -> Budget:
         # Later releases check this at the start. Earlier ones run out as they fill their share.
         checks = _is_v1(job.settings, job.hardware) and settings.since("0.9.1")
         wanted = allowed + outside_torch if checks else resident - counted + pool + outside_torch
-        wanted += 0 if checks else between(guess, 0, max(graphs, peak))
+        # Before 0.20, graphs are captured outside its share, and the sampler then warms up.
+        later = (0 if settings.since("0.20") else graphs) if checks else max(graphs, peak)
+        wanted += between(guess, 0, later)
         if wanted > free:
             taken = f"a share of {fraction(job):g} takes {gib(wanted)} with the context"
             shortage = f"{taken}, and {gib(free)} is free"
