@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn, TextIO, cast
 
 from . import __version__, console
-from .errors import OUTPUT_ERROR, InputError, OutputError, is_full_disk
+from .errors import OUTPUT_ERROR, InputError, OutputError
 from .launch import arguments
 
 USAGE_ERROR = 4  # pytest's
@@ -83,12 +83,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with contextlib.redirect_stdout(cast(TextIO, terminal)):
             code = _dispatch(argv)
-    finally:
-        terminal.flush()
-    if terminal.error and is_full_disk(terminal.error):  # a closed pipe is its reader's choice
-        print(f"gpuconform: standard output: {terminal.error.strerror}", file=sys.stderr)
-        return OUTPUT_ERROR
-    return code
+    except SystemExit:  # argparse's, as after --help
+        if terminal.found_no_room():
+            return OUTPUT_ERROR
+        raise
+    return OUTPUT_ERROR if terminal.found_no_room() else code
 
 
 def _dispatch(argv: Sequence[str] | None) -> int:

@@ -6,13 +6,15 @@ import sys
 from collections.abc import Callable
 from typing import IO, Any
 
+from .errors import is_full_disk
+
 
 def escape_what_it_cannot_encode() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def silence(stream: IO[str]) -> None:
+def _silence(stream: IO[str]) -> None:
     """Send the rest nowhere, so that Python does not report the failure again as it exits."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, stream.fileno())
@@ -24,7 +26,7 @@ class Unfailing:
 
     def __init__(self, stream: IO[str]) -> None:
         self._stream = stream
-        self.error: OSError | None = None
+        self._error: OSError | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -33,8 +35,8 @@ class Unfailing:
         try:
             action(*args)
         except OSError as error:
-            self.error = error
-            silence(self._stream)
+            self._error = error
+            _silence(self._stream)
             self._stream.flush()
 
     def write(self, text: str) -> None:
@@ -42,3 +44,11 @@ class Unfailing:
 
     def flush(self) -> None:
         self._try(self._stream.flush)
+
+    def found_no_room(self) -> bool:
+        """And if so, say it. A closed pipe is its reader's choice, and no error."""
+        self.flush()
+        if not (self._error and is_full_disk(self._error)):
+            return False
+        print(f"gpuconform: standard output: {self._error.strerror}", file=sys.stderr)
+        return True

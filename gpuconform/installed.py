@@ -34,9 +34,9 @@ class Kernel(Ranged):
     triton: bool = False  # so it also runs with no GPU
     fp8: bool = False
     builds: bool = False  # for minutes: with nvcc, or in the driver from PTX
-    jit: bool = False  # the engine compiles it, in `build_<name>`, which takes no GPU
     dtypes: tuple[str, ...] = ("bfloat16", "float16")
     phases: tuple[str, ...] = ("decode", "prefill")
+    jit: bool = False  # the engine compiles it, in `build_<name>`, which takes no GPU
 
 
 @dataclass(frozen=True)

@@ -151,9 +151,7 @@ READERS: dict[str, Callable[[Path], Facts]] = {
 
 def read(package: Package) -> Facts:
     facts = READERS[package.engine](package.source)
-    if empty := [
-        kind for kind in facts if not facts[kind] and kind not in MAY_BE_EMPTY
-    ]:
+    if empty := [kind for kind in facts if not facts[kind] and kind not in MAY_BE_EMPTY]:
         raise LookupError(f"no {empty[0]} was found: teach recorder/source.py this release")
     ranges = {canonicalize_name(pin.name): str(pin.specifier) for pin in package.requirements()}
     kept = (name for name in ranges if name in PINNED or pins.holds_gpu_code(name))

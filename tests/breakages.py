@@ -117,8 +117,7 @@ def wrapper_for_nvcc(folder):
 @breakage
 def no_curand_header(folder):
     env = beside_a_sound_toolkit(toolkit_without(folder, "curand*"))
-    some = ("--depth=standard", "-k", "canary or header")
-    return Broken("toolkit-incomplete", env, some, says="curand.h")
+    return Broken("toolkit-incomplete", env, says="curand.h", fails=("vllm", "sglang", "freetoken"))
 
 
 @breakage
@@ -208,6 +207,18 @@ def environment_not_activated(folder):
 def torch_251_under_vllm_092(folder):
     stack = (f"--python={lab.old_torch()}", "--engine=vllm==0.9.2")
     return Broken("schema-builtin-list", arguments=stack, fix=None)
+
+
+# Then the rest runs as a user whom /etc/passwd does not list.
+AS_A_POD = (
+    'unset USER LOGNAME LNAME USERNAME; set -- unshare --map-user=54321 --map-group=54321 "$@"'
+)
+
+
+@breakage
+def uid_with_no_name_on_torch_251(folder):
+    stack = (f"--python={lab.old_torch()}", "--engine=vllm==0.7.2")
+    return Broken("user-unnamed", {}, stack, AS_A_POD, says="54321", fails=("vllm",))
 
 
 @breakage

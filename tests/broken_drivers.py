@@ -87,7 +87,16 @@ def another_process_on_the_gpu(folder):
 @breakage
 def page_cache_on_unified_memory(folder):
     env = {"FAKE_UNIFIED": 1, "FAKE_FREE_MIB": 100}
-    return on_fake(folder, "unified-memory", env, fix="unset FAKE_FREE_MIB", severity="warning")
+    how = {"fix": "unset FAKE_FREE_MIB", "severity": "warning"}
+    only = ("--engine=vllm==0.11.0", "-k", "page_cache")  # the fake card is larger than some hosts
+    return on_fake(folder, "unified-memory", env, *only, **how)
+
+
+@breakage
+def desktop_on_the_card_under_vllm_026(folder):
+    """91% is free, and this release wants 92%."""
+    how = {"fix": "unset FAKE_FREE_MIB", "severity": "warning"}
+    return on_fake(folder, "gpu-in-use", {"FAKE_FREE_MIB": 22400}, "--engine=vllm==0.26.0", **how)
 
 
 @breakage

@@ -103,6 +103,7 @@ def sampling(monkeypatch, tmp_path, recwarn):
     monkeypatch.setenv("FLASHINFER_WORKSPACE_BASE", str(tmp_path))
     from kernels import sampling
 
+    assert sampling.VOCABULARY * 4 > 227 * 1024  # a real row spans blocks on every GPU
     monkeypatch.setattr(sampling, "VOCABULARY", 200)
     return sampling
 
@@ -120,19 +121,33 @@ def bound_as(real, work):
 @pytest.mark.parametrize(
     ("more", "power", "words"), [(0, 1, ""), (1, 1, "outside top-k"), (0, 0, "their distribution")]
 )
-def test_draws(sampling, monkeypatch, more, power, words):
+@pytest.mark.parametrize(
+    ("form", "call"),
+    [("logits", "logits top_k_first"), ("joint", "probs joint"), ("probs", "probs top_k_first")],
+)
+def test_draws(sampling, monkeypatch, more, power, words, form, call):
+    """Each form is one engine's call alone, since a small GPU refuses only some of them."""
+
+    def softmax(logits, temperature):
+        return (logits / temperature[:, None]).softmax(-1)
+
     def sample(top_k, top_p, filter_apply_order, probs=None, logits=None):
+        assert f"{'logits' if probs is None else 'probs'} {filter_apply_order}" == call
         ranked, tokens = (logits.softmax(-1) if probs is None else probs).sort(descending=True)
         in_k = ranked * (torch.arange(ranked.shape[1]) < top_k[:, None] + more)
         shares = ranked if filter_apply_order == "joint" else in_k / in_k.sum(-1, keepdim=True)
         kept = in_k * (shares.cumsum(-1) - shares < top_p[:, None])
         return tokens.gather(1, (kept**power * (kept > 0)).multinomial(1))[:, 0].int()
 
-    for form in ("probs", "logits"):
-        module, name = sampling.flashinfer.sampling, f"top_k_top_p_sampling_from_{form}"
-        monkeypatch.setattr(module, name, bound_as(getattr(module, name), sample))
+    module, prefix = sampling.flashinfer.sampling, "top_k_top_p_sampling_from"
+    for name, work in {
+        f"{prefix}_probs": sample,
+        f"{prefix}_logits": sample,
+        "softmax": softmax,
+    }.items():
+        monkeypatch.setattr(module, name, bound_as(getattr(module, name), work))
     with expecting(words):
-        tolerances.assert_fair_draws(sampling.draw(torch.device("cpu")))
+        tolerances.assert_fair_draws(sampling.draw(torch.device("cpu"), [form]))
 
 
 @pytest.mark.parametrize(("offset", "words"), [(0, ""), (1, "the norm error")])

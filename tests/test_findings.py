@@ -64,7 +64,14 @@ def test_entries_use_only_facts_that_exist(fault):
     assert fields(fault.title, fault.cause, fault.fix) <= always
     known = {*findings.facts_of(Machine(compiler="c", driver_cuda="13"), STACK), *always}
     known |= {"python_version", "torch", "triton", "flashinfer", "torch_cuda"}
-    known |= {"engine", "pair", "pair_words", "unmet_words", "ops"}  # from checks of an engine
+    known |= {
+        "engine",
+        "pair",
+        "pair_words",
+        "unmet_words",
+        "ops",
+        "ranges",
+    }  # from checks of an engine
     known |= {"libcuda", "kernel_module", "sandbox", "toolkit_words"}
     known |= {"denied_file", "hidden_by", "malformed_home", "compiler_variables"}
     known |= {"caches", "safe_jobs", "holders", "one_generation"}  # from checks of the machine

@@ -8,12 +8,15 @@ import sys
 import pytest
 
 from . import lab, running
-from .breakages import BREAKAGES, PRINTED, TRIED, path_with, toolkit_without
+from .breakages import AS_A_POD, BREAKAGES, PRINTED, TRIED, path_with, toolkit_without
 from .broken_drivers import DRIVER  # which adds its own to BREAKAGES
 
 IN_CI = {
     "nvcc_121_beside_a_new_one",
     "read_only_home",
+    "no_curand_header",
+    "uid_with_no_name_on_torch_251",
+    "desktop_on_the_card_under_vllm_026",
     "compat_ahead_of_the_driver",
     "visible_devices_empty",
     "mig_uuid_under_vllm_092",
@@ -131,6 +134,43 @@ def test_checking_the_caches_leaves_nothing_in_them(machine, tmp_path):
 
 
 # Controls
+
+
+def test_a_uid_with_no_name_is_no_fault_for_a_torch_that_copes(machine):
+    result = machine("-k", "cache_folder or test_caches", script=AS_A_POD)
+    assert result.checks(need="machine.user")[0]["metrics"] == {"has_name": False}
+    assert result.outcomes() == {"passed"}, result
+
+
+@pytest.mark.parametrize(
+    ("env", "engine", "outcome"),
+    [
+        ({"FAKE_FREE_MIB": 22400}, "vllm==0.17.1", "passed"),  # 91% of it
+        ({"FAKE_FREE_MIB": 22000}, "vllm==0.17.1", "failed"),
+        ({"FAKE_FREE_MIB": 22000}, "vllm==0.35.0", "passed"),  # it takes what is free
+    ],
+)
+def test_a_card_must_have_the_share_of_this_release_free(machine, tmp_path, env, engine, outcome):
+    env = lab.fake_hardware(tmp_path) | env
+    result = machine("--gpu", f"--engine={engine}", "-k", "is_free", env=env)
+    assert result.outcomes() == {outcome}, result
+
+
+def test_engines_that_count_page_cache_as_free_get_no_advice_to_drop_it(machine, tmp_path):
+    env = lab.fake_hardware(tmp_path) | {"FAKE_UNIFIED": 1, "FAKE_FREE_MIB": 100}
+    result = machine("--gpu", "-k", "is_free or page_cache", env=env)
+    (check,) = result.checks()
+    held = int(
+        check["reason"].partition(" of ")[0] or 0
+    )  # the fake card may be larger than our RAM
+    assert (check["need"], held < 24 * 1024 - 1024) == ("machine.free", True), result
+
+
+def test_the_driver_tells_its_multiprocessors_and_its_compute_mode(machine, tmp_path):
+    env = lab.fake_hardware(tmp_path) | {"FAKE_SMS": 10, "FAKE_COMPUTE_MODE": 3}
+    result = machine("--gpu", "--engine=vllm", "-k", "driver_starts", env=env)
+    assert result.checks()[0]["metrics"]["exclusive"] is True
+    assert result.verdicts(engine="vllm", flag="defaults")[0]["fallback"] == "torch sampler"
 
 
 @pytest.mark.lab

@@ -10,8 +10,8 @@ import xml.etree.ElementTree as ElementTree
 import psutil
 import pytest
 
-from gpuconform import comparison, publishing
-from gpuconform.model import Collected, Finding
+from gpuconform import __version__, comparison, judging, publishing, stored
+from gpuconform.model import Collected, Comparison, Finding
 from gpuconform.render import changes, markdown
 
 from . import constructed, lab, running
@@ -81,6 +81,45 @@ def test_each_kind_of_regression(new, line):
 def test_a_flag_that_a_release_respells_is_the_same_flag():
     old, new = (constructed.report(engines={"freetoken": v}) for v in ("0.1.2", "0.2.1"))
     assert comparison.compare(old, new).regressions == ()
+
+
+def test_a_fault_is_known_by_its_id_and_checks_and_not_by_its_title():
+    def having(need, **fields):
+        finding = dataclasses.replace(constructed.FINDING, **fields)
+        return constructed.report(ends={need: "failed"}, finding=finding)
+
+    def new_faults(new):
+        found = comparison.compare(having("cuda.graphs"), new).regressions
+        return [change.subject for change in found if change.aspect == "fault"]
+
+    assert new_faults(having("cuda.graphs", title="Reworded", id="broken-2")) == []
+    assert new_faults(having("cuda.graphs", id="another")) == ["It is broken"]
+    assert new_faults(having("moe.fp8_block")) == ["It is broken"]
+
+
+def test_a_released_baseline_is_judged_again_so_a_corrected_rule_shows_as_that(tmp_path):
+    """That release failed this vLLM for an nvcc that it never calls, and refused flags it has."""
+    old = lab.ROOT / "tests" / "stored" / "vllm-0.17.1-nvcc-12.1.json"
+    same = ("--depth=quick", "--arch=sm_80", "--engine=vllm==0.17.1", "-k", "canary")
+    result = running.run(tmp_path, *same, f"--baseline={old}", env={"CUDA_HOME": lab.old_nvcc()})
+    found = result.report["baseline"]
+    assert (result.code, found["regressions"], found["improvements"]) == (0, [], []), result
+    corrected = {(c["old"], c["new"]): c["items"] for c in found["corrections"]}
+    assert "defaults" in corrected["fails", "untested"]
+    assert "--quantization mxfp4" in corrected["unsupported", "untested"]
+    assert "Corrected rules, not changes of the machine" in result.output
+    shown = diff(old, result.folder)
+    assert (shown.returncode, "Corrected rules" in shown.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("path", ["tests/stored/schema-1.json", "reports/example/report.json"])
+def test_judging_a_report_again_changes_nothing_a_second_time(path):
+    released = stored.read(str(lab.ROOT / path))
+    assert comparison.compare(released, released) == Comparison((), (), ())
+    today = dataclasses.replace(judging.again(released), gpuconform=__version__)
+    assert today.checks == released.checks
+    assert comparison.compare(released, today).regressions == ()
+    assert comparison.compare(today, today) == Comparison((), (), ())
 
 
 def test_junit_fails_with_a_fault_that_only_blocks():
@@ -165,6 +204,8 @@ def test_an_earlier_report_never_passes_for_a_stopped_run(tmp_path, where, stop)
 
 def test_the_workflow_passes_actionlint():
     lab.call(lab.actionlint(), ".github/workflows/nightly.yml", cwd=lab.ROOT)
+    workflow = (lab.ROOT / ".github/workflows/nightly.yml").read_text()
+    assert "runs-on: [self-hosted, linux, \"${{ vars.GPU_LABEL || 'gpu' }}\"]" in workflow
 
 
 def test_a_path_given_to_pytests_own_plugins_gets_our_file(tmp_path):

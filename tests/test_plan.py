@@ -284,9 +284,10 @@ def test_what_is_not_modelled_gets_no_number(plan, flag):
 
 
 def test_a_misspelt_option_and_a_model_newer_than_the_engine_get_notes(plan):
-    notes = plan(f"{VLLM} --max-model-length 9", models.QWEN3_MOE, f"{A100} --engine=vllm==0.7.2")
+    model = models.QWEN3_MOE | {"architectures": ["Qwen3MoeForCausalLM"]}
+    notes = plan(f"{VLLM} --max-model-length 9", model, f"{A100} --engine=vllm==0.7.2")
     assert notes["unjudged"] == [
-        "This release may not have qwen3_moe models; 0.9.2 does.",
+        "This release does not have Qwen3MoeForCausalLM models; 0.8.4 does.",
         "No known release has --max-model-length: check the spelling.",
     ]
 

@@ -5,11 +5,14 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
-from gpuconform import engines
+from gpuconform import engines, records
 from kernels.worker import refuse_network
+from recorder import asking
+from recorder.__main__ import disagreements
 
 from . import lab, models, running
 
@@ -45,7 +48,7 @@ def run_offline(folder, *arguments, env=None):
     if not shutil.which("ip") or subprocess.run([*OFFLINE, "true"]).returncode:
         lab.lacks("unshare, ip and user namespaces")
     home = folder / "home"
-    home.mkdir()
+    home.mkdir(exist_ok=True)
     variables = {"CUDA_HOME": lab.toolkit(), "HOME": home, "XDG_CACHE_HOME": None, **(env or {})}
     return running.run(
         folder / "reports",
@@ -95,7 +98,7 @@ def older(tmp_path_factory):
         "sglang101": ("sglang-0.5.23", "sglang==1.0.1", "meteorjson", "blake3"),
         "freetoken012": ("freetoken-0.2.1", "freetoken==0.1.2"),
     }
-    stacks = [installed("vllm-0.9.2")] + [
+    stacks = [installed("vllm-0.9.2"), installed("vllm-0.17.1")] + [
         lab.layered(folder / name, *map(lab.package, over), lab.site_packages(installed(under)))
         for name, (under, *over) in layers.items()
     ]
@@ -154,26 +157,97 @@ def test_rules_name_only_flags_and_values_that_the_engines_have(newest, older):
             if need == "word":
                 engine, version = engines.engine(name), packages[check["stack"]][name]
                 asked.add((name, version.removesuffix(".post1")))
-                paths = [p for p in engine.path if p.in_release(version) and not p.absent]
-                ours = {engine.spell(flag, version) for path in paths for flag in path.flags}
+                had = (flag for flag in engine.flags(version) if engine.has(flag, version))
+                ours = {engine.spell(flag, version) for flag in had}
                 wrong += [(name, version, flag) for flag in ours & set(check["metrics"]["refused"])]
     assert wrong == []
     assert asked == {(n, v) for n in engines.NAMES[:3] for v in engines.engine(n).known}
 
 
-def test_the_lists_of_options_are_those_of_the_real_parsers(newest, older, tmp_path):
-    """To renew a list, copy the file that this leaves in its temporary folder."""
-    stale = []
-    for stack in (*newest.report["stacks"], *older.report["stacks"]):
-        for name in set(engines.NAMES[:3]) & set(stack["packages"]):
-            file = f"{name}-{stack['packages'][name].removesuffix('.post1')}.toml"
-            script = (stack["python"], lab.ROOT / "tests" / "dump_options.py", name)
-            printed = lab.call(*OFFLINE, *script, env=bare_environment(tmp_path))
-            (tmp_path / file).write_text(made := printed[printed.index("# Made by") :])
-            if made != (lab.ROOT / "gpuconform" / "data" / "options" / file).read_text():
-                stale.append(tmp_path / file)
-    assert stale == []
-    assert len(list(tmp_path.glob("*.toml"))) == 8
+@pytest.mark.parametrize("name", [name for name in INSTALLS if "xinference" not in name])
+def test_the_record_is_what_a_whole_install_says(tmp_path, name):
+    """The recorder itself leaves the kernel packages out."""
+    engine, version = name.split("-")
+    answer = asking.ask_installed(engine, installed(name) / "bin" / "python", tmp_path)
+    assert len(answer["option"]) > 40
+    assert list(disagreements(records.record(engine, version).facts, answer)) == []
+
+
+def test_the_recorder_adds_a_release_in_one_command(tmp_path):
+    command = (sys.executable, "-m", "recorder", "sglang==0.4.5", f"--into={tmp_path}")
+    assert "the record agrees with its own parser" in lab.call(*command, cwd=lab.ROOT)
+    made = json.loads((tmp_path / "sglang.json").read_text())
+    assert records.expand(made, "0.4.5") == records.record("sglang", "0.4.5").facts
+
+
+def test_vllm_017_passes_with_nvcc_121_as_its_only_toolkit(tmp_path):
+    stack = installed("vllm-0.17.1")
+    env = {"CUDA_HOME": lab.old_nvcc(), "PATH": f"{stack}/bin:/usr/bin:/bin"}
+    launch = f"--launch=vllm serve {models.write(tmp_path, models.QWEN_7B)}"
+    result = run_offline(tmp_path, f"--python={stack}", "--arch=sm_90", launch, env=env)
+    assert (result.code, result.findings()) == (0, []), result
+    result = run_offline(tmp_path, f"--python={stack}", "--arch=sm_90", "--depth=quick", env=env)
+    assert result.outcomes(need="flashinfer.jit") == {"failed"}, result
+    failing = {row["flag"] for row in result.verdicts(engine="vllm", verdict="fails")}
+    assert "--attention-backend FLASHINFER" in failing
+    assert all("flashinfer" in flag.lower() for flag in failing), failing
+    assert result.grades(engine="vllm", flag="defaults") == {"untested"}
+
+
+@pytest.mark.parametrize(
+    ("wrong", "found", "wanted"),
+    [
+        (
+            ["transformers==4.51.3", "tokenizers==0.21.4", "huggingface-hub==0.36.0"],
+            "4.51.3",
+            "transformers<5.26.0,>=5.16.1",
+        ),
+        (["pydantic==1.10.22"], "1.10.22", "pydantic>=2.12.0"),
+    ],
+    ids=["transformers", "pydantic"],
+)
+def test_quick_sees_a_server_that_does_not_import_and_its_fix_mends_it(
+    tmp_path, wrong, found, wanted
+):
+    stack = lab.layered(tmp_path / "stack", lab.site_packages(installed("vllm-0.35.0")))
+    lab.uv("pip", "install", "--python", stack, "--no-deps", *wrong)
+    options = (f"--python={stack}", "--arch=sm_90", "--depth=quick")
+    result = run_offline(tmp_path, *options)
+    (finding,) = result.findings()
+    assert (result.code, finding["id"], finding["severity"]) == (1, "import-range", "fault"), result
+    assert f"{wanted} (found {found})" in finding["cause"]
+    assert result.grades(engine="vllm") == {"fails", "unsupported"}
+    lab.call("bash", "-c", finding["command"].replace("uv ", f"{sys.executable} -m uv ", 1))
+    mended = run_offline(tmp_path, *options, "-k", "server_module")
+    assert (mended.code, mended.outcomes()) == (0, {"passed"}), mended
+
+
+def test_an_unmet_range_alone_is_a_warning(tmp_path):
+    under = lab.site_packages(installed("vllm-0.35.0"))
+    stack = lab.layered(tmp_path / "stack", lab.package("lark==1.2.1"), under)
+    result = run_offline(tmp_path, f"--python={stack}", "--arch=90", "-k", "pins or server_module")
+    assert [(f["id"], f["severity"]) for f in result.findings()] == [("pins-unmet", "warning")]
+    assert (result.code, result.outcomes(need="vllm.server")) == (0, {"passed"}), result
+
+
+def test_the_installed_parser_outranks_the_record_and_its_check_can_fail(tmp_path):
+    """vLLM 0.17.1 under the metadata of 0.18.0, which dropped --swap-space and added a flag."""
+    stack = lab.layered(tmp_path / "stack", lab.site_packages(installed("vllm-0.17.1")))
+    lab.record(stack, "vllm", "0.18.0")
+    options = (f"--python={stack}", "--arch=sm_90", "-k", "refuses or objection")
+    result = run_offline(tmp_path, *options, "--launch=vllm serve /m --swap-space 4")
+    assert [(f["id"], f["severity"]) for f in result.findings()] == [("engine-differs", "warning")]
+    assert "--gdn-prefill-backend triton" in result.checks(need="vllm.word")[0]["reason"]
+    result = run_offline(tmp_path, *options, "--launch=vllm serve /m --gdn-prefill-backend triton")
+    assert (result.code, result.report["launch"]["findings"]) == (1, ["launch-option-missing"])
+
+
+def test_sglangs_marlin_is_built_with_no_gpu(tmp_path):
+    options = (f"--python={installed('sglang-0.5.23')}", "--arch=sm_90", "--depth=full")
+    result = run_offline(tmp_path, *options, "-k", "own_jit_module and not bfloat16")
+    assert [(c["need"], c["outcome"]) for c in result.checks()] == [
+        ("sglang.marlin/float16", "passed")
+    ], result
 
 
 def test_a_launch_runs_the_engines_own_kernels_at_the_models_sizes(tmp_path):
@@ -344,6 +418,18 @@ FP8 = [
     "float32[3, 1]",
     "float32[1024, 1]",
 ]
+
+
+def test_marlin_is_reached_on_a_release_that_has_only_the_gptq_entry(tmp_path, driver):
+    """vLLM 0.26.0's source and extensions, over the nearest stack."""
+    layers = (lab.package("vllm==0.26.0"), lab.site_packages(installed("vllm-0.35.0")))
+    script = (
+        lab.layered(tmp_path / "stack", *layers) / "bin/python",
+        lab.ROOT / "tests/binary_calls.py",
+    )
+    printed = lab.call(*OFFLINE, *script, "vllm", "marlin", env=bare_environment(tmp_path) | driver)
+    _, gemm = json.loads(printed.splitlines()[-1])["marlin"].values()
+    assert gemm.items() >= {"a": ACTIVATIONS, "is_k_full": True}.items()
 
 
 @pytest.mark.parametrize("name", [name for name in INSTALLS if "xinference" not in name])

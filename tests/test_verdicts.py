@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuconform import engines, needs, survey
+from gpuconform import engines, needs, records, survey
 from gpuconform.model import Grade, Kind, Target
 from gpuconform.report import exit_code
 
@@ -225,7 +225,7 @@ def test_a_whole_listing_of_the_binaries_outranks_the_table(capability, listing,
 
 def test_gptq_is_no_better_than_the_marlin_kernel_that_it_uses():
     marlin = "vllm.marlin/bfloat16"
-    made = report([gpu(90)], {marlin: "failed"}, [marlin], packages=VLLM)
+    made = report([gpu(80)], {marlin: "failed"}, [marlin], packages=VLLM)
     for method in ("awq", "gptq", "gptq_marlin"):
         assert verdict(made, "vllm", f"--quantization {method}").verdict == "fails"
 
@@ -286,9 +286,9 @@ def test_rules_name_real_needs_paths_and_sources(name):
 
 @pytest.mark.parametrize("capability", [70, 75, 80, 86, 89, 90, 100, 103, 110, 120, 121])
 def test_whatever_is_ruled_out_names_what_to_use(capability):
-    for at in range(3):
+    for at in range(0, 60, 4):
         chosen = {
-            name: engines.engine(name).known[::-1][min(at, len(engines.engine(name).known) - 1)]
+            name: records.recorded(name)[::-1][min(at, len(records.recorded(name)) - 1)]
             for name in engines.NAMES
         }
         for found in report([gpu(capability)], engines=chosen).verdicts:

@@ -134,14 +134,11 @@ def _fetch(model: str, revision: str, env: Mapping[str, str]) -> Checkpoint:
         raise NotAtHand(f"{missing}, and HF_HUB_OFFLINE is set")
     try:
         from huggingface_hub import get_session, hf_hub_url
-        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
     except ImportError:
         raise NotAtHand(f"{missing}; the extra `hub` would fetch its config") from None
+    headers = {"Authorization": f"Bearer {token}"} if (token := _token(env)) else {}
     try:
-        url, headers = (
-            hf_hub_url(model, "config.json", revision=revision),
-            build_hf_headers(token=_token(env)),
-        )
+        url = hf_hub_url(model, "config.json", revision=revision)
         response = get_session().get(url, headers=headers, timeout=HUB_SECONDS)
     except Exception as error:  # its errors have no common base
         why = type(error).__name__

@@ -79,7 +79,9 @@ def _in_cudas_order(gpus: list[Gpu], by_bus: bool) -> tuple[list[Gpu], str]:
     sizes = [gpu.memory_bytes or 0 for gpu in ranked]
     advice = "Name GPUs by UUID, or set CUDA_DEVICE_ORDER=PCI_BUS_ID."
     if sizes == sorted(sizes, reverse=True):
-        return ranked, f"CUDA is taken to number the newest and largest GPU first. {advice}"
+        # The others stay unknown, so that a wrong guess of the order rules nothing out.
+        known = [gpu if gpu.name == ranked[0].name else _common(gpus) for gpu in ranked]
+        return known, f"CUDA is taken to number the newest and largest GPU first. {advice}"
     return [_common(gpus)] * len(gpus), f"How CUDA numbers these GPUs is not known. {advice}"
 
 

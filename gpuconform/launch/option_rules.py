@@ -46,16 +46,18 @@ def _ever(engine: str) -> set[str]:
     return {*records.history(engine, "option"), *spellings(engine).replaced}
 
 
-def _abbreviates(option: Option, here: Collection[str]) -> bool:
-    """A removed option still parses if it begins just one other, and then means that one."""
-    return option.name.startswith("--") and sum(n.startswith(option.name) for n in here) == 1
+def _abbreviates(engine: str, name: str, here: Collection[str]) -> bool:
+    """Some spellings that later releases refuse were never more than the start of one option."""
+    was_an_option = name in records.history(engine, "option")
+    return not was_an_option and sum(other.startswith(name) for other in here) == 1
 
 
 def _names(settings: Settings, title: str) -> Iterator[Problem]:
     engine, here = engines.engine(settings.engine), settings.record.of("option")
     ever = _ever(engine.name) if settings.record.lists_every_option else set()
     for option in settings.options:
-        if option.name not in here and option.name in ever and not _abbreviates(option, here):
+        is_lacking = option.name in ever and option.name not in here
+        if is_lacking and not _abbreviates(engine.name, option.name, here):
             yield _missing(settings, option, title)
         elif sum(name in here for name in option.could_be) > 1:
             meanings = ", ".join(option.could_be[:MOST_NAMED])
@@ -87,10 +89,10 @@ def _names(settings: Settings, title: str) -> Iterator[Problem]:
 
 
 def _choices(settings: Settings, title: str) -> Iterator[Problem]:
-    choices = Parser.of(settings.record).choices
+    parser = Parser.of(settings.record)
     for name in ("dtype", "quantisation", "kv_dtype", "attention", "moe_backend"):
         option, value = settings.option(name), settings.text(name)
-        allowed = choices.get(option.name if option else "")
+        allowed = parser.choices.get(option.name if option and option.name in parser.names else "")
         value = value.lower().replace("-", "_") if name == "moe_backend" else value
         if settings.engine == "vllm" and name == "attention":
             value = "" if value.lower() == "auto" else value.upper()

@@ -203,10 +203,7 @@ class Controller:
     def _settle_exit_code(self, session: pytest.Session) -> None:
         if self._unwritten:
             self._outputs.give_up()
-        lost = self._terminal.error if self._terminal else None
-        if lost and is_full_disk(lost) and not self._unwritten:
-            print(f"gpuconform: standard output: {lost.strerror}", file=sys.stderr)
-        if self._unwritten or (lost and is_full_disk(lost)):
+        if self._unwritten or (self._terminal and self._terminal.found_no_room()):
             session.exitstatus = OUTPUT_ERROR
 
     def pytest_html_report_title(self, report: Any) -> None:

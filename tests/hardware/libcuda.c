@@ -44,6 +44,8 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
   long capability = numbers[device] ? setting("FAKE_OTHERS", 80) : 80;
   *value = attribute == 75 ? capability / 10 : attribute == 76 ? capability % 10 : 0;
   if (attribute == 18) *value = setting("FAKE_UNIFIED", 0);
+  if (attribute == 16) *value = setting("FAKE_SMS", 108);
+  if (attribute == 20) *value = setting("FAKE_COMPUTE_MODE", 0);
   return 0;
 }
 

@@ -1,4 +1,4 @@
-// NVML for one GPU of sm_80, which refuses to tell its memory, as under MIG.
+// NVML for one GPU of sm_80, which refuses to tell its memory, as under MIG, unless FAKE_RESERVED_MIB is set.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -7,9 +7,27 @@ int nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned* count) { *count = 1; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void** device) { *device = (void*)1; return 0; }
-int nvmlDeviceGetName(void* device, char* name, unsigned size) { snprintf(name, size, "Fake <b>GPU</b>"); return 0; }
+int nvmlDeviceGetName(void* device, char* name, unsigned size) { snprintf(name, size, getenv("FAKE_BAD_NAME") ? "\xf8\x95" : "Fake <b>GPU</b>"); return 0; }
 int nvmlDeviceGetCudaComputeCapability(void* device, int* major, int* minor) { *major = 8; *minor = 0; return 0; }
-int nvmlDeviceGetMemoryInfo(void* device, void* memory) { return 4; }
+int nvmlDeviceGetUUID(void* device, char* uuid, unsigned size) { snprintf(uuid, size, "GPU-12345678-0000-0000-0000-000000000000"); return 0; }
+int nvmlDeviceGetMigMode(void* device, unsigned* now, unsigned* next) { *now = *next = getenv("FAKE_MIG") != NULL; return 0; }
+
+// Both versions of the query give the whole card as the total. Only the second names the reserve.
+static const unsigned long long TOTAL = 24564ULL << 20;
+static unsigned long long reserved(void) { return (unsigned long long)atoi(getenv("FAKE_RESERVED_MIB")) << 20; }
+
+int nvmlDeviceGetMemoryInfo(void* device, unsigned long long* memory) {
+  if (!getenv("FAKE_RESERVED_MIB")) return 4;
+  memory[0] = TOTAL, memory[1] = TOTAL - reserved(), memory[2] = reserved();
+  return 0;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(void* device, unsigned long long* memory) {
+  if (!getenv("FAKE_RESERVED_MIB")) return 4;
+  memory[1] = TOTAL, memory[2] = reserved(), memory[3] = TOTAL - reserved(), memory[4] = 0;
+  return 0;
+}
+
 int nvmlSystemGetDriverVersion(char* version, unsigned size) { snprintf(version, size, "580.65.06"); return 0; }
 int nvmlSystemGetCudaDriverVersion(int* version) { *version = 13000; return 0; }
 int nvmlDeviceGetPciInfo_v3(void* device, void* pci) { return 0; }  // at 0000:00:00
