@@ -1,4 +1,4 @@
-"""Whole runs beside the collectors, with no GPU: python -m benchmarks.runs [quick] [standard]
+"""Whole runs, with no GPU: python -m benchmarks.runs [quick] [engine] [standard]
 
 CUDA_HOME must be a sound toolkit. I is the time of `import flashinfer`.
 """
@@ -100,6 +100,13 @@ def main(folder: Path, depths: list[str]) -> None:
         show("explain", median(*ours, "explain", folder / "log"))
         show("quick", median(*run, "--depth=quick"))
         show("quick, nvcc 12.1", median(*run, "--depth=quick", code=1, CUDA_HOME=lab.old_nvcc()))
+    if "engine" in depths:
+        stack = lab.environment("vllm-0.35.0", "vllm==0.35.0")
+        kept = {"GPUCONFORM_CACHE": folder / "bytecode"}  # uv leaves none, so a run makes it once
+        quick = (*run, "--depth=quick", f"--python={stack}")
+        show("quick, vLLM 0.35.0, first run", timed(*quick, **kept).seconds)
+        again_seconds = statistics.median(timed(*quick, **kept).seconds for _ in range(REPEATS))
+        show("quick, vLLM 0.35.0, again", again_seconds)
     if "standard" in depths:
         cold = timed(*run, watch=True, GPUCONFORM_CACHE=folder / "cache")
         show("standard, cold", cold.seconds, f" peak {cold.peak_bytes / 1e9:.1f} GB")

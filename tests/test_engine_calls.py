@@ -4,6 +4,7 @@ import dataclasses
 import importlib.machinery
 import sys
 import types
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -46,9 +47,7 @@ def test_no_gpu_is_locked_while_an_engine_builds_its_kernel(tmp_path, monkeypatc
     )
     case = types.SimpleNamespace(engine="sglang", part="marlin", dtype="float16")
     locked = []
-    monkeypatch.setattr(
-        prober, "FileLock", lambda path: locked.append(path.name) or open(path, "w")
-    )
+    monkeypatch.setattr(prober, "FileLock", lambda path: nullcontext(locked.append(path.name)))
     test_engine_code.build(target, case)
     assert locked == []
     target.build("engines.probes.kernel")
