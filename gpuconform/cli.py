@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import os
 import shlex
 import sys
@@ -79,7 +80,7 @@ def _toolkit(folder: str, python: str | None) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     console.escape_what_it_cannot_encode()
-    terminal = console.Unfailing(sys.stdout)
+    terminal = console.Unfailing(sys.stdout or io.StringIO())  # None after `>&-`
     try:
         with contextlib.redirect_stdout(cast(TextIO, terminal)):
             code = _dispatch(argv)

@@ -4,6 +4,7 @@ import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from . import __version__, engines, judging, needs
 from .model import (
@@ -23,6 +24,7 @@ from .model import (
 )
 
 ABSENT = "absent"
+FREE_WAVERS = 1.01  # by about this factor between two runs on an idle GPU
 RAN = (Outcome.PASSED, Outcome.FAILED)
 
 
@@ -185,11 +187,54 @@ def _grouped(old: Report, new: Report) -> tuple[tuple[Change, ...], ...]:
     )
 
 
+def _has_same_plan(old: Report, new: Report) -> bool:
+    """Only its memory depends on more than the command, the release and the kind of GPU."""
+    asked = {
+        one and (one.command, one.version, one.capability, "launch-memory" in one.findings)
+        for one in (old.launch, new.launch)
+    }
+    return len(asked) == 1 and None not in asked
+
+
+def _was_as_full(then: Check, now: Check) -> bool:
+    was, is_now = (check.metrics.get("free_bytes") for check in (then, now))
+    if not (then.need == "machine.free" and isinstance(was, int) and isinstance(is_now, int)):
+        return False
+    return now.outcome is Outcome.FAILED and was <= FREE_WAVERS * is_now
+
+
+def _brought_up_to(old: Report, new: Report) -> Report:
+    """An earlier release's report, as the release that made the new one would have written it."""
+    later, earlier = _checks(new), _checks(old)
+    has_same_plan = _has_same_plan(old, new)
+    stale = {n for n, c in earlier.items() if has_same_plan and c.need == "launch.plan"}
+    stale |= {n for n, c in earlier.items() if n in later and _was_as_full(c, later[n])}
+    taken = [
+        replace(check, stack=old.stacks[0].id if len(old.stacks) == 1 else check.stack)
+        for name, check in later.items()
+        if name in stale or (has_same_plan and check.need == "launch.plan")
+    ]
+    checks = (*(check for name, check in earlier.items() if name not in stale), *taken)
+    cited = {check.finding for check in checks}
+    findings = {f.id: f for f in (*new.findings, *old.findings) if f.id in cited}
+    launch = new.launch if has_same_plan else old.launch
+    judged = judging.again(
+        replace(old, checks=checks, findings=(*findings.values(),), launch=launch)
+    )
+    # A check that passed may since have been split, or have lost a case.
+    is_narrowed = old.depth is not new.depth
+    kept = (c for n, c in _checks(judged).items() if n in later or c.finding or is_narrowed)
+    return replace(judged, checks=(*kept,))
+
+
 def compare(old: Report, new: Report) -> Comparison:
     """Both under one set of rules, so that a corrected rule is not taken for a changed machine."""
     stored, is_ours = old, new.gpuconform == __version__
-    if is_ours or new.gpuconform != old.gpuconform:
-        old, new = judging.again(old), new if is_ours else judging.again(new)
+    if new.gpuconform != old.gpuconform:
+        new = new if is_ours else judging.again(new)
+        old = _brought_up_to(old, new)
+    elif is_ours:
+        old = judging.again(old)
     worse, better = _grouped(old, new)
     corrections = tuple(change for side in _grouped(stored, old) for change in side)
     return Comparison(worse, better, differences(settings(old), settings(new)), corrections)

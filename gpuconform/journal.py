@@ -17,8 +17,14 @@ from .model import Check, Finding, Fix, Outcome
 
 NAME = ".journal"  # JSON lines: a `Head`, then an `Entry` for each check
 MOST_NAMED = 5
-# Whatever ends a run may have killed its worker or its compiler first.
-DOUBTFUL = ("unexplained-crash", "unexplained-error")
+# Whatever ends a run may have killed or stalled its worker or its compiler first.
+DOUBTFUL = (
+    "unexplained-crash",
+    "unexplained-error",
+    "unexplained-hang",
+    "compiler-killed",
+    "disk-full",
+)
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ def again(report: Report) -> Report:
         return report
     whole, rows = Setup(report.machine, report.stacks, report.targets, launch=report.launch), []
     for stack in report.stacks:
+        # Earlier releases did not look for this module.
+        stack = dataclasses.replace(stack, modules=(*stack.modules, *{"vllm"} & {*stack.packages}))
         judged = (row for row in report.verdicts if row.judged and row.stack == stack.id)
         chosen = {row.engine: None if row.installed else row.version for row in judged}
         if report.launch:  # whose rows are not judged where it runs in another stack

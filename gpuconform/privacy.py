@@ -10,7 +10,7 @@ import socket
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from . import serial
+from . import engines, records, serial
 from .redact import HIDDEN, redact, without_uuids
 from .resources import PACKAGE
 
@@ -96,7 +96,7 @@ def anonymous(text: str, versions: Iterable[str] = ()) -> str:
 
 
 def cleaner(keep_details: bool, versions: Iterable[str] = ()) -> Callable[[str], str]:
-    known = frozenset(versions)
+    known = frozenset(versions).union(*map(records.recorded, engines.NAMES))
     return functools.cache(redact if keep_details else lambda text: anonymous(redact(text), known))
 
 

@@ -134,6 +134,11 @@ def neighbours(engine: str, version: str) -> list[str]:
     return list(dict.fromkeys(filter(None, around(engine, version))))
 
 
+def is_older(engine: str, version: str) -> bool:
+    """Than every record. A build from a checkout with no tags is numbered so too: `0.1.dev1`."""
+    return around(engine, version)[0] is None
+
+
 def is_outside(engine: str, version: str) -> bool:
     """Newer or older than every record, so that it may have anything."""
     return None in around(engine, version)

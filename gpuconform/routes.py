@@ -48,16 +48,19 @@ class Router:
             advice = f"{engine.title} {others}" if others else "another release"
             raise _ruled_out(f"{lacks} Use {advice}.", flag, by_name=True)
         usable = [path for path in present if self._suits_gpu(release, path, flag)]
-        if usable and usable[0].absent and not usable[0].capability:
-            advice = engine.spell(usable[0].instead, release.version)
-            raise _ruled_out(f"{lacks} Use {advice}.", by_name=True)
-        if not usable or usable[0].absent:
-            advice = engine.spell(usable[0].instead if usable else advice, release.version)
+        if not usable:
             gpu = "a GPU this small" if self._is_too_small(present[-1]) else f"sm_{self.capability}"
-            message = f"{release.title} rules this out on {gpu}. Use {advice}."
-            raise _ruled_out(message, "" if usable else flag)
-        accepted = (p for p in usable if engine.accepts(p, self.ledger.stack, self.capability))
-        path = next(accepted, usable[-1])
+            advice = engine.spell(advice, release.version)
+            raise _ruled_out(f"{release.title} rules this out on {gpu}. Use {advice}.", flag)
+        stack = self.ledger.stack  # with no interpreter, it is not known, and may pass any gate
+        accepted = (
+            p for p in usable if not stack.python or engine.accepts(p, stack, self.capability)
+        )
+        if (path := next(accepted, usable[-1])).absent:
+            where = f" on sm_{self.capability}" * bool(path.capability)
+            where += f" with {path.with_flag}" * bool(path.with_flag)
+            text = f"{release.title} does not have this{where}. Use {path.instead}."
+            raise _ruled_out(engine.spell(text, release.version), by_name=True)
         first = next(path for path in present if not path.absent)
         return Choice(path, path.name != first.name)
 

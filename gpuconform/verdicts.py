@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from . import architectures, engines, needs
-from .engines import Release, within
+from .engines import Release
 from .model import Check, Evidence, Finding, Grade, Launch, Outcome, Setup, Severity, Verdict
 from .needs import BROKEN, Ledger, Standing
 from .routes import Choice as Choice
@@ -26,6 +26,7 @@ EVERY_ENGINE_NEEDS = (
     "gemm.plain/{dtype}",
     "own.server",
     "own.package",
+    "own.parser",
     "own.cache/home",
     "own.warm_cache/home",
     "caches.stuck",
@@ -124,6 +125,11 @@ class Judge(Router):
 
     def _assess_for_cuda(self, release: Release, flags: Sequence[str]) -> Assessment:
         refusals = self._refusals(release, flags)
+        if release.judged and release.is_older:
+            values: dict[str, object] = {"engine": release.engine.name, "dtype": "float16"}
+            unknown = Standing(Grade.UNTESTED, release.title, "older than every recorded release")
+            common = self._standings(EVERY_ENGINE_NEEDS, values)
+            return Assessment([*refusals, *common, unknown], [], [])
         try:
             own, inherited = self.route(release, flags)
         except RuledOut as ruled_out:
@@ -164,12 +170,9 @@ class Judge(Router):
         if not inner:
             return
         release = self.releases[inner[0][0]]
-        for path in (choice.path for choice in choices):
-            if path.with_inner == inner[0][0] and not within(release.version, path.inner_versions):
-                note = (
-                    f"It cannot start {release.engine.title} {release.version}. Use {path.instead}"
-                )
-                result.standings.append(Standing(Grade.UNSUPPORTED, "", note))
+        for path in outer.refusals_of(release):
+            note = f"It cannot start {release.title}. Use {path.instead}"
+            result.standings.append(Standing(Grade.UNSUPPORTED, "", note))
         # An installed launcher with no engine beside it will fetch one, with a stack of its own.
         judged = release.judged or release.installed or not outer.installed
         flags = [flag for _, *own_flags in inner for flag in own_flags]

@@ -49,12 +49,19 @@ def each_with_parser(setup: Setup, stack: Stack) -> list[Installed]:
     return [case for case in each_engine(setup, stack) if case.contents.has_parser]
 
 
+@proves("{case.engine}.parser", on=HOST, each=each_with_parser)
+def test_parser_builds(target: Runner, case: Installed) -> None:
+    """Every launch builds it."""
+    assert target.gate(f"record/{case.engine}").pop("facts")["option"], "it has no options"
+
+
 @proves("{case.engine}.word", on=HOST, after=(IMPORTED,), each=each_with_parser)
 def test_engine_says_what_it_refuses(target: Runner, case: Installed) -> None:
     """The verdicts read its answers from the metrics. It should take what its release takes."""
     release, engine = case.release, case.release.engine
     flags = {flag: engine.spell(flag, release.version) for flag in engine.flags(release.version)}
     capabilities = sorted({t.capability for t in target.setup.targets if t.capability})
+    target.after(f"record/{case.engine}")
     own = Record.of_answer(target.gate(f"record/{case.engine}").pop("facts"))
     asked = {"engine": case.engine, "flags": [*flags.values()], "capabilities": capabilities}
     refused = target.run("engines.probes.word", **asked)["refused"]

@@ -13,10 +13,10 @@ GRADES = {"L": "likely", "?": "untested", "-": "unsupported"}
 TABLE = {
     ("vllm", "defaults"): "LLLL?L",
     ("vllm", "--dtype bfloat16"): "-LLL?L",
-    ("vllm", "--quantization awq"): "LLLL?L",
+    ("vllm", "--quantization awq"): "LLL??L",
     ("vllm", "--quantization fp8"): "??LL?L",
     ("vllm", "--attention-backend FLASH_ATTN"): "-LLLLL",
-    ("vllm", "--attention-backend FLASHINFER"): "-LLL?L",
+    ("vllm", "--attention-backend FLASHINFER"): "-LL???",
     ("vllm", "--attention-backend TRITON_ATTN"): "LLLLLL",
     ("vllm", "--attention-backend CUTLASS_MLA"): "----?-",
     ("vllm", "--kv-cache-dtype fp8"): "-??L??",

@@ -49,6 +49,7 @@ def planned(hub, home, command):
         ("vllm serve org/m --hf-token hf_right", "fits", ""),
         ("docker run -e HF_TOKEN=hf_right vllm/vllm-openai org/m", "fits", ""),
         ("vllm serve org/m", None, "set HF_TOKEN"),
+        ("HF_HUB_DISABLE_IMPLICIT_TOKEN=1 HF_TOKEN=hf_right vllm serve org/m", None, "refused"),
         ("vllm serve org/down", None, "HTTP 503"),
     ],
 )

@@ -11,11 +11,12 @@ import psutil
 import pytest
 
 from gpuconform import __version__, comparison, judging, publishing, stored
-from gpuconform.model import Collected, Comparison, Finding
+from gpuconform.model import Collected, Comparison, Depth, Finding, Grade
 from gpuconform.render import changes, markdown
 
 from . import constructed, lab, running
 from .constructed import gpu
+from .test_records import planned
 
 CANARY = ("--depth=quick", "--arch=sm_80", "--engine=freetoken", "-k", "canary")
 CACHES = ("--arch=sm_80", "-k", "test_caches")
@@ -213,3 +214,37 @@ def test_a_path_given_to_pytests_own_plugins_gets_our_file(tmp_path):
     result = running.run(tmp_path / "out", *CACHES, *options)
     for theirs, ours in (("r.html", "report.html"), ("r.xml", "junit.xml")):
         assert (tmp_path / "a" / theirs).read_text() == (result.folder / ours).read_text()
+
+
+def released(report):
+    return dataclasses.replace(report, gpuconform="0.1.0")
+
+
+def test_a_check_that_a_later_release_no_longer_makes_is_a_correction():
+    old, new = constructed.report(also=["card.health"]), constructed.report()
+    assert comparison.compare(old, new).regressions
+    found = comparison.compare(released(old), new)
+    assert (found.regressions, [c.new for c in found.corrections]) == ((), ["absent"])
+    assert comparison.compare(
+        released(old), dataclasses.replace(new, depth=Depth.QUICK)
+    ).regressions
+
+
+@pytest.mark.parametrize(("free_then", "is_worse"), [(910, False), (1000, True)])
+def test_a_stricter_limit_on_free_memory_is_a_correction(free_then, is_worse):
+    def having(free, outcome):
+        ends = {"machine.free": outcome}
+        return constructed.report(ends=ends, also=[*ends], metrics={"free_bytes": free})
+
+    found = comparison.compare(released(having(free_then, "passed")), having(910, "failed"))
+    assert (bool(found.regressions), bool(found.corrections)) == (is_worse, not is_worse)
+
+
+@pytest.mark.parametrize(("release_then", "is_worse"), [("0.18.0", False), ("0.17.1", True)])
+def test_a_new_objection_to_the_same_launch_is_a_correction(release_then, is_worse):
+    command = "vllm serve /m --swap-space 4"
+    now = planned(command, "0.18.0")
+    then = dataclasses.replace(now, version=release_then, verdict=Grade.UNTESTED, findings=())
+    old = constructed.report(launch=then, engines={"vllm": release_then})
+    new = constructed.report(ends={"launch.plan": "failed"}, launch=now, engines={"vllm": "0.18.0"})
+    assert bool(comparison.compare(released(old), new).regressions) is is_worse

@@ -189,3 +189,21 @@ def test_the_installed_engine_outranks_its_record():
     assert len(planned(command, "0.35.0").findings) == 2
     assert planned(command, "0.35.0", own=fork).findings == ()
     assert planned("vllm serve /m --device-ids 0", "9.0", own=fork).verdict == "fails"
+
+
+@pytest.mark.parametrize("version", ["0.1.dev1+gabc", "0.6.6"])
+def test_a_version_below_every_record_is_not_judged_by_the_oldest(version):
+    made = report([gpu(120)], {"flashinfer.sampling": "failed"}, packages={"vllm": version})
+    assert {v.verdict.value for v in made.verdicts if v.engine == "vllm"} == {"untested"}
+    broken = report(ends={"cuda.launch": "failed"}, packages={"vllm": version})
+    assert verdict(broken, "vllm").verdict == "fails"
+    assert planned("vllm serve /m --dtype bfloat16", version, 75).verdict == "untested"
+
+
+def test_a_parser_that_cannot_be_built_proves_no_flag():
+    own = ["vllm.package", "vllm.flash_attn/bfloat16", "vllm.parser"]
+    grades = [
+        verdict(report([gpu(90)], {own[2]: end}, own, packages={"vllm": "0.35.0"}), "vllm").verdict
+        for end in ("passed", "failed")
+    ]
+    assert grades == ["works", "untested"]

@@ -244,3 +244,56 @@ def test_every_recorded_release_has_defaults_on_every_usual_gpu(name):
         for capability in (80, 86, 89, 90):
             found = needs_of(f"{name} {release}", "", capability)
             assert found and all(map(needs.exists, found))
+
+
+@pytest.mark.parametrize(
+    ("release", "flags", "model", "finding"),
+    [
+        ("0.35.0", f"{E5M2} --attention-backend TRITON_ATTN", None, "unsupported"),
+        ("0.35.0", f"{E5M2} --attention-backend FLASHINFER -q fp8", None, "unsupported"),
+        ("0.35.0", f"{E5M2} --attention-backend FLASHINFER", None, ""),
+        ("0.9.2", f"{E5M2} -q fp8", None, "unsupported"),
+        ("0.17.1", "", models.GEMMA2 | {"torch_dtype": "float16"}, ""),  # it takes bfloat16
+        ("0.17.1", "--dtype float16", models.GEMMA2, "dtype-model"),
+        ("0.9.0", "--dtype float16", models.GEMMA2, ""),
+        ("0.7.0", "--config a.yaml", models.R1, ""),  # with ordinary attention
+        ("0.21.0", "", models.quantised(models.QWEN_7B, "gptq", bits=3, group_size=128), ""),
+        (
+            "0.22.0",
+            "",
+            models.quantised(models.QWEN_7B, "gptq", bits=3, group_size=128),
+            "gptq-variant",
+        ),
+        ("0.11.0", "--no-enable-chunked-prefill --max-num-batched-tokens 512", models.QWEN_7B, ""),
+        (
+            "0.11.1",
+            "--no-enable-chunked-prefill --max-num-batched-tokens 512",
+            models.QWEN_7B,
+            "small-batch",
+        ),
+    ],
+)
+def test_plans_borders_for_models_and_pairs_of_flags(tmp_path, release, flags, model, finding):
+    folder = model and str(models.write(tmp_path, model))
+    found = planned(f"vllm serve /m {flags}", release, 89, model=folder).findings
+    assert found == ((f"launch-{finding}",) if finding else ())
+
+
+def test_what_old_sglang_takes_from_vllm_or_only_on_hopper(tmp_path):
+    for method in ("awq", "awq_marlin", "gptq", "gptq_marlin"):
+        assert "needs vllm here" in row("sglang 0.4.10", f"--quantization {method}").reason
+    assert row("sglang 0.4.6", "--attention-backend fa3", 80).verdict == "unsupported"
+    mistral = str(models.write(tmp_path, models.LLAMA | {"model_type": "mistral"}))
+    notes = [
+        planned("sglang serve --model m", r, model=mistral).unjudged for r in ("0.5.7", "0.5.8")
+    ]
+    assert [len(found) for found in notes] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("xinference", "sglang", "grade"),
+    [("4.1.0", "1.0.1", "unsupported"), ("4.1.0", "0.5.23", "likely"), ("9.0", "1.0.1", "likely")],
+)
+def test_xinference_passes_an_option_that_sglang_1_removed(xinference, sglang, grade):
+    found = row(f"xinference {xinference}", "--model-engine SGLang", packages={"sglang": sglang})
+    assert found.verdict == grade

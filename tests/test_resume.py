@@ -215,3 +215,21 @@ def test_a_run_leaves_nothing_in_the_temporary_folder(tmp_path):
     (tmp_path / "tmp").mkdir()
     result = running.run(tmp_path / "out", *CACHES, "-n1", env={"TMPDIR": tmp_path / "tmp"})
     assert (result.code, [*(tmp_path / "tmp").iterdir()]) == (0, []), result
+
+
+@pytest.mark.parametrize(("words", "code"), [(("-k", "no_such_check"), 5), (("--fixtures",), 0)])
+def test_a_run_of_no_check_leaves_the_last_report(tmp_path, last_report, words, code):
+    result = running.run(tmp_path / "out", *words)
+    assert (result.code, "the last report is left" in result.output) == (code, True), result
+    assert {p.name: p.read_bytes() for p in result.folder.iterdir()} == last_report
+
+
+def test_a_closed_standard_output_is_no_error():
+    command = lab.after("exec >&-", *running.COMMAND, "plan", "vllm serve /m")
+    done = subprocess.run(command, capture_output=True, text=True, cwd=lab.ROOT)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_release_of_four_numbers_is_not_hidden_as_an_address(tmp_path):
+    result = running.run(tmp_path, "--engine=vllm==0.9.3.1", "--arch=80", "-k", "test_caches")
+    assert {row["version"] for row in result.verdicts(engine="vllm")} == {"0.9.3.1"}, result

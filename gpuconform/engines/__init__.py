@@ -68,6 +68,7 @@ class Path(Ranged):
     module: str = ""  # without it, the installed engine stops here. One of survey.MODULES.
     replaces: tuple[str, ...] = ()  # other parts, whose defaults do not apply beside this path
     least_sms: int = 0  # the engine does not take it on a GPU with fewer multiprocessors
+    inner_is_known: bool = False  # `with_inner` holds only for a release that is installed or named
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,7 @@ class Release:
     installed: bool
     judged: bool
     as_of: str = ""  # the recorded release whose rules apply. By default, the nearest below.
+    is_assumed: bool = False  # it is neither installed nor named, so the newest stands for it
 
     @property
     def title(self) -> str:
@@ -187,6 +189,22 @@ class Release:
     @property
     def is_outside(self) -> bool:
         return records.is_outside(self.engine.name, self.version)
+
+    @property
+    def is_older(self) -> bool:
+        return records.is_older(self.engine.name, self.version)
+
+    def refusals_of(self, inner: Release) -> list[Path]:
+        """The rules by which this launcher cannot start that engine, where the records are sure."""
+        return [
+            path
+            for path in self.engine.path
+            if path.with_inner == inner.engine.name
+            and not (self.is_outside or inner.is_older)
+            and not (path.inner_is_known and inner.is_assumed)
+            and all(path.in_release(near.as_of) for near in self.neighbours)
+            and not any(within(near.as_of, path.inner_versions) for near in inner.neighbours)
+        ]
 
     @property
     def is_known(self) -> bool:
@@ -247,5 +265,6 @@ def releases(stack: Stack, chosen: Mapping[str, str | None]) -> dict[str, Releas
             version, installed = asked, False
         else:
             version, installed = usable or engine(name).newest, present is not None
-        found[name] = Release(engine(name), version, installed, name in judged)
+        is_assumed = not (asked or present)
+        found[name] = Release(engine(name), version, installed, name in judged, "", is_assumed)
     return found

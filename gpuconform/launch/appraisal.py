@@ -120,12 +120,13 @@ def appraise(context: Context, settings: Settings) -> Appraisal:
     near = records.neighbours(engine, settings.version)
     each = [_by_record(context, dataclasses.replace(settings, as_of=release)) for release in near]
     is_outside = records.is_outside(engine, settings.version)
+    is_older = records.is_older(engine, settings.version)
 
     def is_sure(problem: Problem) -> bool:
         shared = (
             (problem.id, problem.title) in {(p.id, p.title) for p in a.problems} for a in each
         )
-        return all(shared) and not (is_outside and problem.by_name)
+        return all(shared) and not (is_older or (is_outside and problem.by_name))
 
     notes = [note for found in each for note in found.unjudged]
     notes += [
@@ -135,8 +136,10 @@ def appraise(context: Context, settings: Settings) -> Appraisal:
         if not is_sure(problem)
     ]
     first, sized = each[0], each[0].memory
-    if sized.fit is not each[-1].memory.fit:
-        notes.append(f"Memory is not judged: {' and '.join(near)} differ on whether it fits.")
+    if sized.fit is not (None if is_older else each[-1].memory.fit):
+        why = f"{' and '.join(near)} differ on whether it fits"
+        why = f"{settings.version} is older than every recorded release" if is_older else why
+        notes.append(f"Memory is not judged: {why}.")
         sized = dataclasses.replace(sized, fit=None, shortage="")
     sure = list(filter(is_sure, first.problems))
     return dataclasses.replace(first, problems=sure, memory=sized, unjudged=[*dict.fromkeys(notes)])

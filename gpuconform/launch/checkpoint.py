@@ -121,16 +121,25 @@ def _cached(model: str, revision: str, env: Mapping[str, str], downloads: str) -
         yield from (base / model, base / model.replace(".", "___"))
 
 
+def _is_on(env: Mapping[str, str], name: str) -> bool:
+    return env.get(name, "").upper() in ("1", "ON", "YES", "TRUE")
+
+
 def _token(env: Mapping[str, str]) -> str | None:
-    saved = _home(env) / "token"
-    given = env.get("HF_TOKEN") or env.get("HUGGING_FACE_HUB_TOKEN")
-    return given or (saved.read_text().strip() if os.path.isfile(saved) else None)
+    if _is_on(env, "HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        return None
+    saved = Path(os.path.expanduser(env.get("HF_TOKEN_PATH") or _home(env) / "token"))
+    try:
+        given = env.get("HF_TOKEN") or env.get("HUGGING_FACE_HUB_TOKEN")
+        return (given or saved.read_text(errors="replace")).strip()
+    except OSError:
+        return None
 
 
 def _fetch(model: str, revision: str, env: Mapping[str, str]) -> Checkpoint:
     """One request. The library's own download would retry a hub that is down for 25 s."""
     missing = f"{model} is in no local cache"
-    if env.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
+    if _is_on(env, "HF_HUB_OFFLINE"):
         raise NotAtHand(f"{missing}, and HF_HUB_OFFLINE is set")
     try:
         from huggingface_hub import get_session, hf_hub_url

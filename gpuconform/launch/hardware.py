@@ -71,16 +71,20 @@ def _as_cuda_sees(gpu: Gpu) -> Gpu:
     return replace(gpu, memory_bytes=gpu.memory_bytes - gpu.reserved_bytes)
 
 
+def _kind(gpu: Gpu) -> tuple[int, int]:
+    return gpu.capability or 0, gpu.memory_bytes or 0
+
+
 def _in_cudas_order(gpus: list[Gpu], by_bus: bool) -> tuple[list[Gpu], str]:
     """NVML counts by PCI address, and CUDA by default puts the fastest first."""
-    if by_bus or len({(gpu.name, gpu.capability) for gpu in gpus}) < 2:
+    if by_bus or len({*map(_kind, gpus)}) < 2:
         return gpus, ""
-    ranked = sorted(gpus, key=lambda gpu: (-(gpu.capability or 0), -(gpu.memory_bytes or 0)))
+    ranked = sorted(gpus, key=_kind, reverse=True)
     sizes = [gpu.memory_bytes or 0 for gpu in ranked]
     advice = "Name GPUs by UUID, or set CUDA_DEVICE_ORDER=PCI_BUS_ID."
     if sizes == sorted(sizes, reverse=True):
         # The others stay unknown, so that a wrong guess of the order rules nothing out.
-        known = [gpu if gpu.name == ranked[0].name else _common(gpus) for gpu in ranked]
+        known = [gpu if _kind(gpu) == _kind(ranked[0]) else _common(gpus) for gpu in ranked]
         return known, f"CUDA is taken to number the newest and largest GPU first. {advice}"
     return [_common(gpus)] * len(gpus), f"How CUDA numbers these GPUs is not known. {advice}"
 

@@ -54,6 +54,11 @@ class Model:
         return self._weights[element, on_load]
 
 
+def refuses_float16(settings: Settings, model: Model) -> bool:
+    since = "0.10.2" if model.kind == "gemma3_text" else "0.9.1"
+    return settings.engine == "vllm" and model.kind in NO_FLOAT16 and settings.since(since)
+
+
 def run_dtype(settings: Settings, model: Model | None, capability: int | None) -> str:
     """Empty when it is left to a checkpoint that is not at hand."""
     has_bfloat16 = capability is None or capability >= 80
@@ -62,9 +67,11 @@ def run_dtype(settings: Settings, model: Model | None, capability: int | None) -
     if settings.dtype or not model:
         return settings.dtype
     falls_back = settings.engine == "vllm" and settings.since("0.9")
+    if refuses_float16(settings, model):
+        return "bfloat16" if has_bfloat16 else "float32"
     if model.dtype == "float32" and settings.engine != "freetoken":
         gemma = model.kind.startswith("gemma")
         return "bfloat16" if has_bfloat16 and (falls_back or gemma) else "float16"
     if falls_back and not has_bfloat16:
-        return "float32" if model.kind in NO_FLOAT16 else "float16"
+        return "float16"
     return model.dtype if model.dtype in ("float16", "bfloat16", "float32") else ""

@@ -10,7 +10,7 @@ from .edits import Edit
 from .hardware import Hardware
 from .layout import Split
 from .memory import vllm
-from .model import NO_FLOAT16, Model
+from .model import Model, refuses_float16
 from .problem import Problem
 from .settings import Settings
 from .shape import LINEAR, text_config
@@ -18,7 +18,7 @@ from .shape import LINEAR, text_config
 NEED_A_CHECKPOINT = ("awq", "gptq")  # no engine makes these as it loads
 FAMILIES = ("awq", "gptq", "fp8")
 FLOAT16_UNTIL = {("vllm", "awq"): "0.24", ("vllm", "gptq"): "0.22"}
-FLOAT16_UNTIL |= {("sglang", "awq"): "999", ("sglang", "gptq"): "0.5"}
+FLOAT16_UNTIL |= {("sglang", "awq"): "999", ("sglang", "gptq"): "0.5.20"}
 
 
 def uneven(settings: Settings, model: Model, tp: int) -> str:
@@ -111,8 +111,8 @@ def _dtypes(settings: Settings, model: Model, dtype: str) -> Iterator[Problem]:
     option = settings.option("dtype")
     quote = f"{option.typed} {option.value}" if option else f"the checkpoint's dtype, {dtype}"
     auto = (edits.setting(settings, "dtype", "auto", "the checkpoint's own type is then used"),)
-    is_vllm, method = settings.engine == "vllm", model.quantisation.method
-    if dtype == "float16" and is_vllm and settings.since("0.9.1") and model.kind in NO_FLOAT16:
+    method = model.quantisation.method
+    if dtype == "float16" and refuses_float16(settings, model):
         yield Problem(
             "dtype-model",
             f"vLLM refuses float16 for {model.kind} models",
@@ -137,7 +137,7 @@ def wants_float16(settings: Settings, flags: list[str], dtype: str) -> Iterator[
     plain = next(
         (flag for flag in flags if flag in ("--quantization awq", "--quantization gptq")), ""
     )
-    # vLLM then gave these names to Marlin. Later SGLang puts Marlin in plain GPTQ's place.
+    # vLLM then gave these names to Marlin. SGLang dropped its plain GPTQ.
     until = FLOAT16_UNTIL.get((settings.engine, plain.removeprefix("--quantization ")))
     if until and not settings.since(until) and dtype in ("bfloat16", "float32"):
         fix = edits.setting(settings, "dtype", "float16", "this kernel takes no other type")
@@ -201,6 +201,7 @@ def _gptq(settings: Settings, model: Model) -> Iterator[Problem]:
     config = text_config(model.checkpoint.config).part("quantization_config").values
     is_reordered = bool(config.get("desc_act") and model.quantisation.group)
     refused = {"sym: false": config.get("sym") is False and settings.since("0.22")}
+    refused[f"bits: {config.get('bits')}"] = config.get("bits") in (2, 3) and settings.since("0.22")
     refused["desc_act: true"] = is_reordered and settings.since("0.30")
     is_default_kernel = "gptq" in (settings.text("quantisation") or "gptq")
     if model.quantisation.method == "gptq" and is_default_kernel:
@@ -209,7 +210,8 @@ def _gptq(settings: Settings, model: Model) -> Iterator[Problem]:
                 "gptq-variant",
                 "vLLM no longer takes this kind of GPTQ checkpoint",
                 quote,
-                "It takes only symmetric weights with no activation ordering within groups.",
+                "It takes only symmetric weights of 4 or 8 bits. "
+                "From 0.30, it also refuses activation ordering within groups.",
                 advice="Use another checkpoint, or vLLM 0.21.",
                 grade=Grade.UNSUPPORTED,
             )

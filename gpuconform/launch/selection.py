@@ -40,6 +40,7 @@ FREETOKEN = {
     "mxfp4": "an NVFP4, MXFP4 or GGUF checkpoint",
 }
 CHOSEN_BY_VALUE = ("attention", "kv_dtype", "speculation")
+ALWAYS_FA3 = ("llama", "qwen2", "gemma2")  # on Hopper, in every SGLang that lists models for it
 # By engine and major architecture: each backend, from the release that made it the default.
 MLA_DEFAULTS = {
     ("vllm", 9): {"FLASH_ATTN_MLA": "0.11.1", "FLASHMLA": "0.8"},
@@ -137,12 +138,17 @@ def _of_model(
     if (
         shape.is_mla
         and settings.engine != "freetoken"
+        and (settings.engine != "vllm" or settings.since("0.7.1"))  # it had no MLA kernels before
         and not any("--attention" in f for f in found.flags)
     ):
         found.flags[f"--attention-backend {_mla_backend(settings, capability or 80)}"] = None
     is_triton = any(flag.lower().endswith(("triton", "triton_mla")) for flag in found.flags)
     if shape.is_mla and settings.engine == "sglang" and is_triton:
         found.flags["an MLA model with the triton backend"] = None
+    has_backend = shape.is_mla or any("--attention" in flag for flag in found.flags)
+    by_model = settings.engine == "sglang" and settings.since("0.4.5.post3") and capability == 90
+    if by_model and not (has_backend or settings.since("0.5.8") or model.kind in ALWAYS_FA3):
+        found.unjudged.append("This release takes fa3 only for some models, and else flashinfer.")
     if LINEAR in shape.layers or (shape.is_mla and not is_triton):
         found.needs.append("attention.special")
     if shape.experts:
@@ -272,20 +278,13 @@ def ruled_out(
                 error.by_name,
             )
     outer = releases[settings.command.engine]
-    for path in outer.engine.path:
-        applies = all(path.in_release(near.as_of) for near in outer.neighbours)
-        applies &= path.with_inner == settings.engine
-        if applies and not engines.within(release.as_of, path.inner_versions):
-            title = (
-                f"Xinference {outer.version} cannot start {release.engine.title} {release.version}"
-            )
-            cause = "It passes an option that this release no longer has."
-            yield Problem(
-                "unsupported",
-                title,
-                settings.text("inner"),
-                cause,
-                (),
-                f"Use {path.instead}.",
-                Grade.UNSUPPORTED,
-            )
+    for path in outer.refusals_of(release):
+        yield Problem(
+            "unsupported",
+            f"{outer.title} cannot start {release.title}",
+            settings.text("inner"),
+            "It passes an option that this release no longer has.",
+            (),
+            f"Use {path.instead}.",
+            Grade.UNSUPPORTED,
+        )

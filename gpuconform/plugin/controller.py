@@ -25,6 +25,7 @@ from .outputs import Outputs
 from .progress import Progress
 
 NEVER_BEGAN = (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR)
+IDLE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
 class Scheduler(LoadScopeScheduling):  # type: ignore[misc]
@@ -52,7 +53,7 @@ class Controller:
         self.report: Report | None = None  # as the files have it
         self._whole: Report | None = None  # with its paths, so that commands can be pasted
         self._finished = 0
-        self._has_lost_worker = self._has_other_failure = False
+        self._has_lost_worker = self._has_other_failure = self._is_idle = False
         self._outputs = Outputs(config, wanted, setup, prober.scratch)
         self._saver = saving.Saver(self.results, self._outputs.save)
         config.add_cleanup(self._saver.stop)
@@ -161,7 +162,9 @@ class Controller:
     ) -> Generator[None, None, None]:
         codes = pytest.ExitCode
         self._saver.stop()
-        if self._unwritten or (not self._journal and exitstatus in NEVER_BEGAN):
+        # As after --fixtures, or a -k that matches nothing.
+        self._is_idle = not self._journal and exitstatus in IDLE and self._outputs.has_report()
+        if self._unwritten or self._is_idle or (not self._journal and exitstatus in NEVER_BEGAN):
             self._outputs.dismiss_pytest_html()
             yield
             return self._settle_exit_code(session)
@@ -220,6 +223,8 @@ class Controller:
             print(
                 f"gpuconform: {self._unwritten}. Once it can be, --resume goes on.", file=sys.stderr
             )
+        elif self._is_idle:
+            print("gpuconform: no check ran, so the last report is left as it was", file=sys.stderr)
         elif self._whole and (reporter := self.config.pluginmanager.get_plugin("terminalreporter")):
             writer, folder = self.config.get_terminal_writer(), self.wanted.report_dir
             text = terminal.render(self._whole, folder, writer.fullwidth, writer.hasmarkup)

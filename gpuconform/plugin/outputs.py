@@ -23,6 +23,8 @@ class Outputs:
         self._config, self._setup, self._folder = config, setup, wanted.report_dir
         stacks = (*setup.stacks, *(wanted.baseline.stacks if wanted.baseline else ()))
         versions = [version for stack in stacks for version in stack.packages.values()]
+        versions += filter(None, setup.engines.values())  # 0.10.1.1 looks like an address
+        versions += (row.version for row in (wanted.baseline.verdicts if wanted.baseline else ()))
         self.clean = privacy.cleaner(wanted.keep_details, versions)
         self._html = scratch / "report.html"
         # pytest's own --html and --junitxml get copies of ours.
@@ -30,6 +32,9 @@ class Outputs:
         given.htmlpath, given.xmlpath = str(self._html), None
         given.self_contained_html = True
         given.css = [*given.css, str(page.STYLE)]
+
+    def has_report(self) -> bool:
+        return (self._folder / "report.json").exists()
 
     def begin(self) -> None:
         publishing.set_aside(self._folder)

@@ -14,6 +14,7 @@ from ..errors import OutputError
 from ..model import Setup
 from ..report import Results
 from .collection import check_id
+from .options import FOR_A_LAUNCH
 
 LEAST_SECONDS = 5.0  # between two incomplete reports
 LEAST_REST = 30  # times what the last one took
@@ -34,6 +35,8 @@ def identity(config: pytest.Config, setup: Setup) -> dict[str, str]:
         "--deselect": ", ".join(sorted(map(check_id, given.deselect or ()))),
         "the files of checks": ", ".join(sorted(paths)),
         "the GPUs' UUIDs": ", ".join(gpu.uuid for gpu in machine.gpus),
+        "ninja": ", ".join("found" if stack.has_ninja else "missing" for stack in setup.stacks),
+        **{f"--{n.replace('_', '-')}": str(getattr(given, n) or "") for n in FOR_A_LAUNCH},
     }
     settings = comparison.settings_of(machine, setup.stacks, setup.targets, setup.depth)
     return {name: value for name, value in found.items() if value} | settings

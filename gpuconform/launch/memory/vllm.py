@@ -41,7 +41,7 @@ def _is_v1(settings: Settings, hardware: Hardware) -> bool:
 
 def is_chunked(settings: Settings, hardware: Hardware, shape: Shape) -> bool:
     if _is_v1(settings, hardware):  # it came to honour the switch only late
-        return not (settings.is_on("unchunked") and settings.since("0.12"))
+        return not (settings.is_on("unchunked") and settings.since("0.11.1"))
     if settings.option("chunked") or settings.option("unchunked"):
         return settings.is_on("chunked")
     is_plain = not (settings.is_on("lora") or settings.is_on("speculation") or shape.has_vision)
