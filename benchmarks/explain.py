@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 
-from gpuconform.catalogue import Source, catalogue
+from gpuconform._internal.faults.catalogue import Source, catalogue
 from tests import logs
 
 SIZES_MB = (25, 50, 100)

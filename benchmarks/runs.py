@@ -16,7 +16,8 @@ from pathlib import Path
 
 import psutil
 
-from gpuconform import limits, survey
+from gpuconform._internal.harness import survey
+from gpuconform._internal.machine import limits
 from tests import lab, logs, models
 
 REPEATS = 3

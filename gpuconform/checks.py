@@ -1,4 +1,4 @@
-"""What a file of checks imports: the marker `proves`, and the type of its `target`."""
+"""What a file of checks imports: the marker `proves`, `expect`, and the type of its `target`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,8 +6,9 @@ from typing import Any
 
 import pytest
 
+from ._internal.harness.expectation import expect
+from ._internal.harness.runner import Runner
 from .model import Depth, Kind, Setup, Stack, Target
-from .runner import Runner
 
 __all__ = [
     "ANY_TARGET",
@@ -20,6 +21,7 @@ __all__ = [
     "TRITON",
     "Runner",
     "built_ahead",
+    "expect",
     "proves",
 ]
 
@@ -60,9 +62,9 @@ class Proves:
 
     need: str
     on: Places
-    after: tuple[str, ...] = ()  # gates that must pass first
+    after: tuple[str, ...] = ()  # prerequisites that must pass first
     arithmetic: str = ""  # a GPU without it is `unsupported`
-    or_blame: str = ""  # a gate. If both fail, its finding stands for both.
+    or_blame: str = ""  # a prerequisite. If both fail, its finding stands for both.
     quick: Mapping[str, object] | None = None  # the cases that depth `quick` runs; {} is all
     full: Mapping[str, object] | None = None  # the cases that only depth `full` runs
     each: Cases | None = None  # values of the parameter `case`, which depend on the stack

@@ -2,24 +2,19 @@
 
 import argparse
 import contextlib
+import importlib
 import io
-import os
-import shlex
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import NoReturn, TextIO, cast
+from typing import TextIO, cast
 
-from . import __version__, console
-from .errors import OUTPUT_ERROR, InputError, OutputError
-from .launch import arguments
+from . import __version__
+from ._internal.commands.parser import USAGE_ERROR, Parser
+from ._internal.core import console
+from ._internal.core.errors import OUTPUT_ERROR, InputError, OutputError
+from ._internal.launch import arguments
 
-USAGE_ERROR = 4  # pytest's
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(USAGE_ERROR, f"{self.format_usage()}{self.prog}: error: {message}\n")
+__all__ = ["main"]
 
 
 def _parser() -> Parser:
@@ -67,17 +62,6 @@ def _add_comparing(command: Callable[..., argparse.ArgumentParser]) -> None:
         each.add_argument("--no-redact", action="store_true", help="keep names and addresses")
 
 
-def _toolkit(folder: str, python: str | None) -> int:
-    from . import survey, toolkit_install
-
-    home = Path(os.path.abspath(os.path.expanduser(folder)))
-    stack = survey.one_stack(python or sys.executable)
-    print(f"Installing {toolkit_install.requirement(stack)} into {home}", file=sys.stderr)
-    toolkit_install.make(home, stack)
-    print(f"export CUDA_HOME={shlex.quote(str(home))}")
-    return 0
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     console.escape_what_it_cannot_encode()
     terminal = console.Unfailing(sys.stdout or io.StringIO())  # None after `>&-`
@@ -96,27 +80,16 @@ def _dispatch(argv: Sequence[str] | None) -> int:
     given, rest = parser.parse_known_args(argv)
     try:
         if given.command == "run":
-            from .run import run
+            from ._internal.commands.run import run
 
             return run(rest)
         if rest and given.command != "fleet":
             hint = ". Put the launch command in quotes" if given.command == "plan" else ""
             parser.error(f"unrecognized argument: {rest[0].partition('=')[0]}{hint}")
-        if given.command == "plan":
-            from .launch import cli
-
-            return cli.main(given)
+        module = importlib.import_module(f"{__package__}._internal.commands.{given.command}")
         if given.command == "explain":
-            from .explain import command
-
-            return command.main(given.log, given.json)
-        if given.command == "toolkit":
-            return _toolkit(given.folder, given.python)
-        from .fleet import commands
-
-        if given.command == "fleet":
-            return commands.fleet(given, rest)
-        return commands.diff(given) if given.command == "diff" else commands.merge(given)
+            return int(module.main(given.log, given.json))
+        return int(module.main(given, rest) if given.command == "fleet" else module.main(given))
     except InputError as error:
         print(f"gpuconform: {error}", file=sys.stderr)
         return OUTPUT_ERROR if isinstance(error, OutputError) else USAGE_ERROR

@@ -6,8 +6,50 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
+__all__ = [
+    "DEFAULTS",
+    "HOST",
+    "SCHEMA",
+    "Aspect",
+    "Change",
+    "Check",
+    "Collected",
+    "Comparison",
+    "Depth",
+    "Evidence",
+    "Explanation",
+    "Fields",
+    "Finding",
+    "Fit",
+    "Fix",
+    "Gpu",
+    "Grade",
+    "Kind",
+    "Launch",
+    "Layer",
+    "Machine",
+    "Memory",
+    "Metrics",
+    "Note",
+    "Outcome",
+    "Plan",
+    "Portion",
+    "Report",
+    "Setup",
+    "Severity",
+    "Shapes",
+    "Stack",
+    "Target",
+    "Toolkit",
+    "Verdict",
+    "Word",
+]
+
 SCHEMA = 1
 Metrics = dict[str, Any]
+Fields = dict[str, Any]  # the values that a message was made of, by name
+SET_BY = "set by "
+DEFAULTS = "defaults"  # the row of an engine with no flag
 
 
 class Word(str, enum.Enum):
@@ -109,6 +151,11 @@ class Toolkit:
     chosen_by: str
     version: str | None  # None when nvcc is not there or does not run
 
+    @property
+    def is_named(self) -> bool:
+        """By a variable. Schema 1 stores that only as the start of `chosen_by`."""
+        return self.chosen_by.startswith(SET_BY)
+
 
 @dataclass(frozen=True)
 class Stack:
@@ -196,6 +243,15 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class Note:
+    """A sentence for people, with its code and fields for programs."""
+
+    code: str
+    text: str
+    fields: Fields = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True)
 class Launch:
     command: str
     engine: str
@@ -214,6 +270,9 @@ class Launch:
     gpus: int
     on_this_stack: bool
     cache_variables: dict[str, str] = field(default_factory=dict)  # those that the command sets
+    notes: tuple[Note, ...] = ()  # `unjudged`, with codes
+    title: str = ""  # the engine's
+    answered_by: str = "tables"  # or `engine`, the installed one
 
 
 @dataclass(frozen=True)
@@ -227,6 +286,7 @@ class Finding:
     severity: Severity = Severity.FAULT
     fix_verified: bool = False  # every check that failed of it passed again with `command`
     confirm: str | None = None  # from `explain`: a command that looks for it on a machine
+    fields: Fields = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -271,6 +331,8 @@ class Check:
     finding: str | None = None
     reason: str = ""
     repeat: str | None = None  # for a failure: the command that runs it alone
+    code: str = ""  # for a failure: its entry among the known faults
+    fields: Fields = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -288,6 +350,8 @@ class Verdict:
     note: str = ""  # about the engine's release, the same for all its rows
     checks: tuple[str, ...] = ()
     findings: tuple[str, ...] = ()
+    reasons: tuple[Note, ...] = ()  # `reason`, with codes
+    part: str = ""  # of the engine's work that the flag changes
 
 
 @dataclass(frozen=True)
@@ -321,9 +385,7 @@ class Comparison:
     regressions: tuple[Change, ...]
     improvements: tuple[Change, ...]
     settings: tuple[Change, ...]
-    corrections: tuple[
-        Change, ...
-    ] = ()  # in the earlier report, once it is judged by today's rules
+    corrections: tuple[Change, ...] = ()  # what today's rules change in the earlier report
 
 
 @dataclass(frozen=True)
@@ -343,3 +405,18 @@ class Report:
     launch: Launch | None = None
     collected: tuple[Collected, ...] = ()
     baseline: Comparison | None = None
+    engine_titles: dict[str, str] = field(default_factory=dict)
+    need_titles: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    launch: Launch
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    started: bool  # the log says that the server became ready, and shows no error after that
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...]

@@ -19,12 +19,13 @@ def _register_package() -> None:
     ours = (here, os.path.dirname(here))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) not in ours]
     spec = importlib.util.spec_from_file_location(PACKAGE, os.path.join(here, "__init__.py"))
-    assert spec is not None
+    assert spec and spec.loader
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[PACKAGE])
 
 
 gc.set_threshold(100_000)  # collections take a fifth of torch's import otherwise
 _register_package()
 
 if __name__ == "__main__":
-    importlib.import_module(f"{PACKAGE}.worker").main(*sys.argv[1:])
+    importlib.import_module(f"{PACKAGE}.runtime.worker").main(*sys.argv[1:])

@@ -9,8 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpuconform import installed, records
-from gpuconform.records import Facts, Record
+from gpuconform._internal.core.resources import ENGINES
+from gpuconform._internal.rules import profiles
+from gpuconform._internal.rules.records import Facts, Record
 
 from . import asking, package, source, store
 from .package import Package
@@ -35,7 +36,7 @@ def disagreements(record: Facts, answer: Facts) -> Iterator[str]:
 
 
 def _answer(release: Package, stack: Path, home: Path) -> Facts:
-    if not installed.contents(release.engine).has_parser:
+    if not profiles.contents(release.engine).has_parser:
         return {}
     try:
         return asking.ask(release, stack, home)
@@ -46,7 +47,7 @@ def _answer(release: Package, stack: Path, home: Path) -> Facts:
 
 def save(release: Package, answer: Facts, folder: Path, check_only: bool) -> bool:
     """Whether the file, read back as `plan` reads it, agrees with the engine's answer."""
-    file, name = folder / f"{release.engine}.json", f"{release.engine} {release.version}"
+    file, name = folder / release.engine / "releases.json", f"{release.engine} {release.version}"
     if not check_only:
         store.write(file, store.read(file) | {release.version: combined(release, answer)})
     record = store.read(file).get(release.version, {})
@@ -64,7 +65,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m recorder", description=__doc__)
     parser.add_argument("releases", nargs="+", metavar="NAME==VERSION", help="or a wheel's path")
     parser.add_argument("--check", action="store_true", help="compare only, and write nothing")
-    parser.add_argument("--into", type=Path, default=records.FOLDER, metavar="DIR")
+    parser.add_argument("--into", type=Path, default=ENGINES, metavar="DIR")
     given, agreed = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as shared:
         for wanted in given.releases:

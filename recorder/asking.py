@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gpuconform import environment
+from gpuconform._internal.machine import environment
 
 from .package import Package
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
-from gpuconform import installed
+from gpuconform._internal.rules import profiles
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Package:
 
     def requirements(self, extra: str | None = None) -> list[Requirement]:
         """What its server needs on CUDA, with those of its own extras that they name."""
-        extra = installed.contents(self.engine).server_extra if extra is None else extra
+        extra = profiles.contents(self.engine).server_extra if extra is None else extra
         (metadata,) = importlib.metadata.distributions(path=[str(self.folder)])
         found = []
         for pin in map(Requirement, metadata.requires or ()):

@@ -11,7 +11,8 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from gpuconform import architectures, pins
+from gpuconform._internal.core import architectures
+from gpuconform._internal.machine import pins
 
 from . import trees
 from .package import Package

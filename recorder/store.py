@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from gpuconform.records import Facts, expand
+from gpuconform._internal.rules.records import Facts, expand
 
 
 def read(file: Path) -> dict[str, Facts]:
@@ -34,4 +34,5 @@ def write(file: Path, by_release: Mapping[str, Facts]) -> None:
         lines = (f"{json.dumps(n)}: {json.dumps(_changes(ordered, kind, n))}" for n in names)
         blocks.append(f'"{kind}": {{\n' + ",\n".join(lines) + "\n}")
     head = f'{{"releases": {json.dumps([*ordered])},\n"facts": {{\n'
+    file.parent.mkdir(exist_ok=True)
     file.write_text(head + ",\n".join(blocks) + "\n}}\n")

@@ -2,9 +2,9 @@
 
 import pytest
 
+from gpuconform._internal.harness.tolerances import assert_within_tolerance
 from gpuconform.checks import ANY_TARGET, DEVICE_OR_HOST, DTYPES, HOST, TRITON, Runner, proves
 from gpuconform.model import Metrics
-from gpuconform.tolerances import assert_within_tolerance
 
 HEAD_DIMS = {"head_dim": [64, 128, 256]}
 
@@ -22,13 +22,14 @@ def run_attention(target: Runner, probe: str, dtype: str, head_dim: int, **how: 
     if head_dim not in HEAD_DIMS["head_dim"] or heads[0] % heads[1]:
         target.skip(f"our kernel does not take {heads[0]} and {heads[1]} heads of {head_dim}")
     target.metrics["heads"] = heads
-    return target.run(probe, dtype=dtype, head_dim=head_dim, **batch(target), **how)
+    result: Metrics = target.run(probe, dtype=dtype, head_dim=head_dim, **batch(target), **how)
+    return result
 
 
 @proves("triton.build", on=HOST, quick={})
 def test_triton_builds_its_c_module(target: Runner) -> None:
     """Triton does this at its first launch, with the C compiler and Python's headers."""
-    headers, running = target.gate("triton_c")["python_headers"], target.stack.python_version
+    headers, running = target.shared("triton_c")["python_headers"], target.stack.python_version
     assert running.startswith(f"{headers}."), (
         f"Python.h is of {headers}, but should be of {running}"
     )
@@ -37,13 +38,13 @@ def test_triton_builds_its_c_module(target: Runner) -> None:
 @proves("triton.launch/{dtype}", on=ANY_TARGET, arithmetic="{dtype}", quick={})
 @DTYPES
 def test_tiny_kernel(target: Runner, dtype: str) -> None:
-    assert_within_tolerance(target.gate(f"triton/{dtype}"))
+    assert_within_tolerance(target.shared(f"triton/{dtype}"))
 
 
 @proves("triton.prefill/{dtype}/{head_dim}", **TRITON, sizes=HEAD_DIMS)
 @DTYPES
 def test_causal_prefill(target: Runner, dtype: str, head_dim: int) -> None:
-    assert_within_tolerance(run_attention(target, "prefill.causal", dtype, head_dim))
+    assert_within_tolerance(run_attention(target, "attention.prefill.causal", dtype, head_dim))
 
 
 @proves(
@@ -55,14 +56,16 @@ def test_causal_prefill(target: Runner, dtype: str, head_dim: int) -> None:
 @DTYPES
 def test_paged_decode(target: Runner, dtype: str, head_dim: int) -> None:
     """Split over the keys, with scattered pages and a sequence too short to fill every split."""
-    assert_within_tolerance(run_attention(target, "decode.paged", dtype, head_dim))
+    assert_within_tolerance(run_attention(target, "attention.decode.paged", dtype, head_dim))
 
 
 @proves("triton.mla/{dtype}", **TRITON)
 @DTYPES
 def test_mla_decode(target: Runner, dtype: str) -> None:
     """DeepSeek's 576-wide keys and 512-wide values, with its heads for one of eight GPUs."""
-    result = target.run("decode.mla", dtype=dtype, heads=16, lengths=batch(target)["lengths"])
+    result = target.run(
+        "attention.decode.mla", dtype=dtype, heads=16, lengths=batch(target)["lengths"]
+    )
     assert_within_tolerance(result)
 
 
@@ -72,13 +75,15 @@ def test_mla_decode(target: Runner, dtype: str) -> None:
 def test_decode_from_an_fp8_cache(target: Runner, form: str, dtype: str) -> None:
     if form == "e4m3" or target.where.gfx:
         target.require("float8")
-    assert_within_tolerance(run_attention(target, "decode.from_fp8", dtype, 128, form=form))
+    assert_within_tolerance(
+        run_attention(target, "attention.decode.from_fp8", dtype, 128, form=form)
+    )
 
 
 @proves("triton.tree/{dtype}", **TRITON)
 @DTYPES
 def test_draft_tokens_under_a_tree_mask(target: Runner, dtype: str) -> None:
-    assert_within_tolerance(run_attention(target, "tree.verify", dtype, 128))
+    assert_within_tolerance(run_attention(target, "attention.tree.verify", dtype, 128))
 
 
 @proves("torch.attention/{dtype}", on=DEVICE_OR_HOST, after=("torch", "cuda"), arithmetic="{dtype}")
@@ -86,5 +91,5 @@ def test_draft_tokens_under_a_tree_mask(target: Runner, dtype: str) -> None:
 def test_torchs_own_attention(target: Runner, dtype: str) -> None:
     length = 515 if target.on_device else 83
     assert_within_tolerance(
-        target.run("torch_attention.causal", dtype=dtype, heads=[8, 2], length=length)
+        target.run("attention.torch_attention.causal", dtype=dtype, heads=[8, 2], length=length)
     )

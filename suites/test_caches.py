@@ -3,54 +3,67 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pytest
 
-from gpuconform import caches
-from gpuconform.caches import Cache
-from gpuconform.checks import HOST, Runner, proves
-from gpuconform.engines import Release
-from gpuconform.model import Metrics, Setup, Stack
-from gpuconform.wording import listed
+from gpuconform._internal.core.wording import listed
+from gpuconform._internal.engines import caches
+from gpuconform._internal.engines.caches import Cache
+from gpuconform._internal.engines.installed import caches_of
+from gpuconform._internal.rules.releases import Release, in_use
+from gpuconform.checks import HOST, Runner, expect, proves
+from gpuconform.model import Setup, Stack
+
+if TYPE_CHECKING:
+    from kernels.runtime import results
 
 LITTLE_ROOM_BYTES = 2**30
 NETWORKED = ("nfs", "nfs4", "cifs", "smb3", "lustre", "gpfs", "beegfs", "ceph", "9p", "fuse.sshfs")
-UNUSABLE = {
-    "unwritable": "cannot be written",
-    "noexec": "does not allow execution",
-    "full": "has no room",
+UNUSABLE = {"unwritable": "cache-unwritable", "noexec": "cache-noexec", "full": "disk-full"}
+QUOTES = {
+    "cache-unwritable": "a cache cannot be written: {folder}: {words}",
+    "cache-noexec": "a cache does not allow execution: {folder}: {words}",
+    "disk-full": "a cache has no room: {folder}: {words}",
+    "cache-locked": "a cache has a stuck lock: {stuck}",
+    "cache-network": "a cache is on a network file system: {folder} ({file_system})",
+    "cache-small": "a cache has little room: {folder} has {free_mib} MiB free",
 }
-Trouble = Callable[[Cache, Metrics], str]
+Trouble = Callable[[Cache, "results.Folder"], str]  # gives a fault's code, or nothing
 
 
 def placed(target: Runner, release: Release) -> list[Cache]:
-    return caches.of(release, target.stack, caches.environ(target.setup, target.environ))
+    return caches_of(release, target.stack, caches.environ(target.setup, target.environ))
+
+
+def expect_no(code: str, cache: Cache, found: "results.Folder") -> None:
+    free_mib = (found["free_bytes"] or 0) >> 20
+    expect(not code, code, QUOTES.get(code, ""), **found, folder=cache.folder, free_mib=free_mib)
 
 
 def assert_free_of(target: Runner, trouble: Trouble, suspects: list[Cache] | None = None) -> None:
     """The finding names every cache in the same trouble, so that one fix moves them all."""
-    releases = caches.judged(target.setup, target.stack)
+    releases = in_use(target.setup, target.stack)
     every = [c for release in releases for c in placed(target, release)]
     asked = {cache.folder: [cache.locks, cache.batons, cache.written] for cache in every}
-    found = target.run("host.caches", folders=asked).pop("folders")
+    found = target.run("system.host.caches", folders=asked).pop("folders")
     troubles = {cache: trouble(cache, found[cache.folder]) for cache in every}
     target.metrics["folders"] = list(dict.fromkeys(cache.folder for cache in suspects or every))
     for cache in suspects or every:
-        kind = troubles[cache].partition(":")[0]
-        alike = [other for other in every if troubles[other].partition(":")[0] == kind]
+        alike = [other for other in every if troubles[other] == troubles[cache]]
         target.facts["caches"] = listed(map(str, alike))
         target.facts["cache_variables"] = " ".join(sorted({other.variable for other in alike}))
-        assert not troubles[cache], f"a cache {troubles[cache]}"
+        expect_no(troubles[cache], cache, found[cache.folder])
     # A fix must not trade one trouble for another.
     for cache in (cache for cache in every if target.tried(cache.variable)):
         for other in (unusable, stuck, networked, cramped):
-            assert not (words := other(cache, found[cache.folder])), f"a cache {words}"
+            expect_no(other(cache, found[cache.folder]), cache, found[cache.folder])
 
 
-def unusable(cache: Cache, found: Metrics) -> str:
+def unusable(cache: Cache, found: "results.Folder") -> str:
     if not found["trouble"] or (found["trouble"] == "noexec" and not cache.holds_code):
         return ""
-    return f"{UNUSABLE[found['trouble']]}: {cache.folder}: {found['words']}"
+    return UNUSABLE[found["trouble"]]
 
 
 @dataclass(frozen=True)
@@ -69,8 +82,8 @@ def each_cache(setup: Setup, stack: Stack) -> list[Used]:
         Used(
             release, cache.name, "cache" if cache.is_certain and release.is_known else "warm_cache"
         )
-        for release in caches.judged(setup, stack)
-        for cache in caches.of(release, stack, caches.environ(setup, os.environ))
+        for release in in_use(setup, stack)
+        for cache in caches_of(release, stack, caches.environ(setup, os.environ))
     ]
 
 
@@ -80,20 +93,18 @@ def test_cache_takes_a_file_and_runs_it(target: Runner, case: Used) -> None:
     assert_free_of(target, unusable, [cache for cache in own if cache.name == case.name])
 
 
-def stuck(cache: Cache, found: Metrics) -> str:
-    return f"has a stuck lock: {found['stuck']}" if found["stuck"] else ""
+def stuck(cache: Cache, found: "results.Folder") -> str:
+    return "cache-locked" if found["stuck"] else ""
 
 
-def networked(cache: Cache, found: Metrics) -> str:
+def networked(cache: Cache, found: "results.Folder") -> str:
     is_shared = cache.holds_code and found["file_system"] in NETWORKED
-    return f"is on a network file system: {cache.folder} ({found['file_system']})" * is_shared
+    return "cache-network" if is_shared else ""
 
 
-def cramped(cache: Cache, found: Metrics) -> str:
+def cramped(cache: Cache, found: "results.Folder") -> str:
     free = found["free_bytes"]
-    if free is None or free >= LITTLE_ROOM_BYTES:
-        return ""
-    return f"has little room: {cache.folder} has {free >> 20} MiB free"
+    return "cache-small" if free is not None and free < LITTLE_ROOM_BYTES else ""
 
 
 @proves("caches.{risk.__name__}", on=HOST, quick={})

@@ -1,13 +1,13 @@
 """Several GPUs of one kind: what their collectives, copies and shared memory really hold."""
 
-from gpuconform import needs
+from gpuconform._internal.core import columns
+from gpuconform._internal.harness.tolerances import assert_exact
 from gpuconform.checks import HOST, Runner, proves
 from gpuconform.model import Kind, Setup, Stack, Target
-from gpuconform.tolerances import assert_exact
 
 
 def first_of_each_kind(setup: Setup) -> list[Target]:
-    return needs.first_of_each_kind(setup.targets)
+    return columns.first_of_each_kind(setup.targets)
 
 
 def host_with_no_gpu(setup: Setup) -> list[Target]:
@@ -15,7 +15,7 @@ def host_with_no_gpu(setup: Setup) -> list[Target]:
 
 
 def two_and_all(setup: Setup, stack: Stack) -> list[str]:
-    most = max(len(column.targets) for column in needs.columns(setup.targets))
+    most = max(len(column.targets) for column in columns.columns(setup.targets))
     return ["two", "all"] if most > 2 else ["two"]
 
 
@@ -32,7 +32,7 @@ def group(target: Runner) -> list[int]:
 
 def exchange(target: Runner, gpus: list[int], *works: str) -> None:
     how = {"world": len(gpus) or 2, "works": works, "seconds": target.seconds_for_children}
-    assert_exact(target.run_on(gpus, "collectives.ranks", **how))
+    assert_exact(target.run_on(gpus, "system.collectives.ranks", **how))
 
 
 @proves("collectives.nccl", on=first_of_each_kind, after=("cuda",), each=two_and_all)
@@ -43,7 +43,7 @@ def test_collectives_give_the_right_values(target: Runner, case: str) -> None:
 
 @proves("collectives.peers", on=first_of_each_kind, after=("cuda",))
 def test_copies_between_gpus_arrive_whole(target: Runner) -> None:
-    assert_exact(target.run_on(group(target), "collectives.peers"))
+    assert_exact(target.run_on(group(target), "system.collectives.peers"))
 
 
 @proves("collectives.ipc", on=first_of_each_kind, after=("cuda",))

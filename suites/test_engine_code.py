@@ -2,19 +2,28 @@
 
 import dataclasses
 
-from gpuconform import engines, needs, serial
-from gpuconform.checks import ANY_TARGET, BUILT, COMPILE, DEVICE_OR_HOST, HOST, Runner, proves
-from gpuconform.installed import Installed, each_engine
+from gpuconform._internal.core import columns, serial, versions
+from gpuconform._internal.core.wording import listed
+from gpuconform._internal.engines.installed import Installed, each_engine
+from gpuconform._internal.harness.tolerances import assert_within_tolerance
+from gpuconform._internal.rules.records import Record
+from gpuconform.checks import (
+    ANY_TARGET,
+    BUILT,
+    COMPILE,
+    DEVICE_OR_HOST,
+    HOST,
+    Runner,
+    expect,
+    proves,
+)
 from gpuconform.model import Depth, Kind, Setup, Stack, Target
-from gpuconform.records import Record
-from gpuconform.tolerances import assert_within_tolerance
-from gpuconform.wording import listed
 
 IMPORTED = "import/{case.engine}"
 
 
 def one_gpu_of_each_kind_or_host(setup: Setup) -> list[Target]:
-    return needs.first_of_each_kind(setup.targets) or list(HOST(setup))
+    return columns.first_of_each_kind(setup.targets) or list(HOST(setup))
 
 
 @proves(
@@ -26,13 +35,13 @@ def one_gpu_of_each_kind_or_host(setup: Setup) -> list[Target]:
 )
 def test_server_module_imports(target: Runner, case: Installed) -> None:
     """The first thing that the engine's command does."""
-    module = target.gate(f"server/{case.engine}")["module"]
+    module = target.shared(f"server/{case.engine}")["module"]
     assert module.startswith(f"{case.engine}."), f"its server comes from {module}"
 
 
 @proves("{case.engine}.package", on=DEVICE_OR_HOST, each=each_engine)
 def test_engine_imports(target: Runner, case: Installed) -> None:
-    assert target.gate(IMPORTED.format(case=case))["imported"]
+    assert target.shared(IMPORTED.format(case=case))["imported"]
 
 
 def each_with_lora(setup: Setup, stack: Stack) -> list[Installed]:
@@ -52,7 +61,7 @@ def each_with_parser(setup: Setup, stack: Stack) -> list[Installed]:
 @proves("{case.engine}.parser", on=HOST, each=each_with_parser)
 def test_parser_builds(target: Runner, case: Installed) -> None:
     """Every launch builds it."""
-    assert target.gate(f"record/{case.engine}").pop("facts")["option"], "it has no options"
+    assert target.shared(f"record/{case.engine}").pop("facts")["option"], "it has no options"
 
 
 @proves("{case.engine}.word", on=HOST, after=(IMPORTED,), each=each_with_parser)
@@ -62,20 +71,21 @@ def test_engine_says_what_it_refuses(target: Runner, case: Installed) -> None:
     flags = {flag: engine.spell(flag, release.version) for flag in engine.flags(release.version)}
     capabilities = sorted({t.capability for t in target.setup.targets if t.capability})
     target.after(f"record/{case.engine}")
-    own = Record.of_answer(target.gate(f"record/{case.engine}").pop("facts"))
+    own = Record.of_answer(target.shared(f"record/{case.engine}").pop("facts"))
     asked = {"engine": case.engine, "flags": [*flags.values()], "capabilities": capabilities}
     refused = target.run("engines.probes.word", **asked)["refused"]
     target.metrics["accepted"] = [f for f in flags.values() if own.has(f) and f not in refused]
     near = [] if release.is_outside else release.neighbours
     had = (flags[f] for f in flags if near and all(engine.has(f, r.as_of) for r in near))
     lost = [flag for flag in had if flag in refused]
-    assert not lost, f"it refuses what the published release takes: {listed(lost)}"
+    text = "it refuses what the published release takes: {flags}"
+    expect(not lost, "engine-differs", text, flags=listed(lost))
 
 
 def each_with_jit(setup: Setup, stack: Stack) -> list[Installed]:
     found = each_engine(setup, stack)
     return [
-        c for c in found if c.contents.jit and engines.within(c.release.version, c.contents.jit)
+        c for c in found if c.contents.jit and versions.within(c.release.version, c.contents.jit)
     ]
 
 

@@ -2,12 +2,16 @@
 
 import dataclasses
 import shlex
+from typing import TYPE_CHECKING
 
-from gpuconform import gpu_code, pins
-from gpuconform.checks import COMPILE, HOST, Runner, proves
-from gpuconform.installed import OTHER, Installed, each_engine
+from gpuconform._internal.core.wording import listed
+from gpuconform._internal.engines.installed import OTHER, Installed, each_engine
+from gpuconform._internal.machine import gpu_code, pins
+from gpuconform.checks import COMPILE, HOST, Runner, expect, proves
 from gpuconform.model import Setup, Stack, Target
-from gpuconform.wording import listed
+
+if TYPE_CHECKING:
+    from kernels.runtime import results
 
 
 @proves("{case.engine}.pins", on=HOST, each=each_engine, quick={})
@@ -18,13 +22,14 @@ def test_pins_are_met(target: Runner, case: Installed) -> None:
     unmet = pins.unmet(declared, packages)
     target.metrics["pins"] = [str(pin) for pin in declared.values()]
     target.facts["unmet_words"] = shlex.join(map(str, unmet))
-    assert not unmet, f"unmet pins: {pins.described(unmet, packages)}"
+    expect(not unmet, "pins-unmet", "unmet pins: {pins}", pins=pins.described(unmet, packages))
 
 
 @proves("torch.libraries", on=HOST, after=("torch",), quick={})
 def test_torch_gets_its_own_cuda_libraries(target: Runner) -> None:
-    shadowing = target.run("binaries.libraries")["shadowing"]
-    assert not shadowing, f"loaded in place of torch's own: {', '.join(shadowing)}"
+    shadowing = target.run("system.binaries.libraries")["shadowing"]
+    text = "loaded in place of torch's own: {libraries}"
+    expect(not shadowing, "library-shadowed", text, libraries=", ".join(shadowing))
 
 
 def each_binary(setup: Setup, stack: Stack) -> list[Installed]:
@@ -43,7 +48,9 @@ BINARIES = {"on": COMPILE, "after": ("torch",), "each": each_binary, "only": is_
 
 
 def assert_links(target: Runner, patterns: list[str], but: list[str]) -> None:
-    for name, found in target.run("binaries.links", patterns=patterns, but=but)["files"].items():
+    for name, found in target.run("system.binaries.links", patterns=patterns, but=but)[
+        "files"
+    ].items():
         assert not found["problems"], f"{name}: {found['problems'][0]}"
 
 
@@ -54,7 +61,7 @@ def test_extension_links_and_loads(target: Runner, case: Installed) -> None:
     assert binary
     assert_links(target, list(binary.files), [])
     if target.setup.machine.has_libcuda:
-        target.run_fresh("binaries.load", patterns=binary.files)
+        target.run_fresh("system.binaries.load", patterns=binary.files)
 
 
 def each_with_extensions(setup: Setup, stack: Stack) -> list[Installed]:
@@ -74,9 +81,17 @@ def test_extensions_are_of_torchs_cuda_major(target: Runner, case: Installed) ->
     if not (major := (target.stack.torch_cuda or "").partition(".")[0]):
         target.skip("there is no CUDA build of torch to compare with")
     tied = [pattern for binary in case.contents.binary for pattern in binary.files]
-    for name, found in target.run("binaries.links", patterns=tied, but=[])["files"].items():
+    for name, found in target.run("system.binaries.links", patterns=tied, but=[])["files"].items():
         for runtime in found["runtimes"]:
-            assert runtime == major, f"{name} is built for CUDA {runtime}, and torch for {major}"
+            text = "{file} is built for CUDA {built}, and torch for {torch}"
+            expect(
+                runtime == major,
+                "extension-cuda-major",
+                text,
+                file=name,
+                built=runtime,
+                torch=major,
+            )
 
 
 @proves("{case.engine}.code/{case.part}", **BINARIES, on_host=True, quick={})
@@ -84,7 +99,7 @@ def test_extension_has_code_for_the_architecture(target: Runner, case: Installed
     capability, driver = target.where.capability, target.setup.machine.driver_cuda
     binary = case.binary(capability)
     assert binary and capability
-    for name, found in target.run("binaries.code", patterns=binary.files)["files"].items():
+    for name, found in target.run("system.binaries.code", patterns=binary.files)["files"].items():
         if not (usable := gpu_code.serving(found["units"], capability)):
             has = listed(code for code in found["units"] if code.startswith("sm_"))
             lacks = f"{name} has no code for sm_{capability}, only for {has}"
@@ -92,8 +107,15 @@ def test_extension_has_code_for_the_architecture(target: Runner, case: Installed
                 target.rule_out(f"{lacks}. Use a build of the engine for this GPU")
             target.skip(lacks)
         if driver and (needed := gpu_code.cuda_needed(found["ptx"], usable)):
-            assert tuple(map(int, driver.split("."))) >= needed, (
-                f"{name} has only PTX for sm_{capability}, from CUDA {needed[0]}.{needed[1]}"
+            is_served = tuple(map(int, driver.split("."))) >= needed
+            text = "{file} has only PTX for sm_{capability}, from CUDA {cuda}"
+            expect(
+                is_served,
+                "ptx-too-new",
+                text,
+                file=name,
+                capability=capability,
+                cuda=".".join(map(str, needed[:2])),
             )
 
 
@@ -108,7 +130,7 @@ def each_ops_group(setup: Setup, stack: Stack) -> list[Installed]:
 @proves("{case.engine}.ops/{case.part}", on=HOST, after=("torch",), each=each_ops_group)
 def test_torch_accepts_the_op_signatures(target: Runner, case: Installed) -> None:
     """A rejected op condemns only the flags that import it."""
-    found = dict(target.run("ops.signatures", package=case.engine))
+    found: results.Signatures = target.run("graph.ops.signatures", package=case.engine)
     rejected = [op for op in found["rejected"] if case.ops_group(op["file"]) == case.part]
     accepted = sum(n for file, n in found["accepted"].items() if case.ops_group(file) == case.part)
     target.metrics = {"accepted": accepted, "rejected": [op["op"] for op in rejected]}

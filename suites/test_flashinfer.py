@@ -2,28 +2,32 @@
 
 import pytest
 
+from gpuconform._internal.harness.tolerances import (
+    assert_fair_draws,
+    assert_within_tolerance,
+    expect_numbers,
+)
 from gpuconform.checks import BUILT, COMPILE, DEVICE, DTYPES, Runner, built_ahead, proves
-from gpuconform.tolerances import assert_fair_draws, assert_within_tolerance
 
 
 @proves("flashinfer.jit", on=COMPILE, quick={})
 def test_canary_compiles_links_and_loads(target: Runner) -> None:
     """Always from cold: a cached module would hide a broken nvcc."""
-    assert target.gate("canary")["library_bytes"] > 0
+    assert target.shared("canary")["library_bytes"] > 0
 
 
 @proves("flashinfer.jit", on=DEVICE, after=("cuda", "canary", "flashinfer"), quick={})
 def test_canary_runs(target: Runner) -> None:
-    doubled = target.run("flashinfer_jit.canary")["doubled"]
-    assert doubled == 3.0, f"wrong numbers: twice 1.5 gave {doubled}"
+    doubled = target.run("jit.flashinfer_jit.canary")["doubled"]
+    expect_numbers(doubled == 3.0, "twice 1.5 gave {result}", result=doubled)
 
 
 @proves("flashinfer.header/curand.h", on=COMPILE, after=("canary",), quick={})
 def test_toolkit_has_the_header_that_sampling_needs(target: Runner) -> None:
     """The test build has looked for it. Only if that missed does a build of its own say why."""
-    if not target.gate("canary")["finds_curand"]:
+    if not target.shared("canary")["finds_curand"]:
         for name in ("curand.h", "curand_kernel.h"):
-            assert target.run("flashinfer_jit.header", name=name)["library_bytes"] > 0
+            assert target.run("jit.flashinfer_jit.header", name=name)["library_bytes"] > 0
 
 
 def prepare(target: Runner, is_prebuilt: str, **module: object) -> None:
@@ -47,15 +51,17 @@ def test_attention_module(target: Runner, phase: str, dtype: str, head_dim: int)
     if head_dim not in (64, 128, 256):
         target.skip(f"engines do not ask flashinfer for heads of {head_dim}")
     module = {"phase": phase, "dtype": dtype, "head_dim": head_dim}
-    prepare(target, "flashinfer_jit.prebuilt", **module)
-    result = target.build("flashinfer_jit.attention", **module, heads=[32, 8], lengths=[1, 37, 515])
+    prepare(target, "jit.flashinfer_jit.prebuilt", **module)
+    result = target.build(
+        "jit.flashinfer_jit.attention", **module, heads=[32, 8], lengths=[1, 37, 515]
+    )
     if target.on_device:
         assert_within_tolerance(result)
 
 
 def sample(target: Runner, form: str) -> None:
-    prepare(target, "sampling.prebuilt", module="sampling")
-    result = target.build("sampling.sampling", form=form)
+    prepare(target, "jit.sampling.prebuilt", module="sampling")
+    result = target.build("jit.sampling.sampling", form=form)
     if target.on_device:
         assert_fair_draws(result)
 
@@ -76,7 +82,7 @@ def test_sampling_as_other_engines_ask(target: Runner, form: str) -> None:
 @proves("flashinfer.norm/{dtype}", on=BUILT, after=("cuda", "flashinfer"), arithmetic="{dtype}")
 @DTYPES
 def test_norm_module(target: Runner, dtype: str) -> None:
-    prepare(target, "sampling.prebuilt", module="norm")
-    result = target.build("sampling.norm", dtype=dtype)
+    prepare(target, "jit.sampling.prebuilt", module="norm")
+    result = target.build("jit.sampling.norm", dtype=dtype)
     if target.on_device:
         assert_within_tolerance(result)

@@ -2,10 +2,10 @@
 
 import pytest
 
+from gpuconform._internal.core.versions import within
+from gpuconform._internal.harness.tolerances import assert_within_tolerance
 from gpuconform.checks import ANY_TARGET, DEVICE_OR_HOST, DTYPES, TRITON, Runner, proves
-from gpuconform.engines import within
 from gpuconform.model import Layer
-from gpuconform.tolerances import assert_within_tolerance
 
 PER_ROW_SINCE = {89: "2.7", 100: "2.7", 120: "2.8", 121: "2.8"}
 MOST_WEIGHTS = 2**28  # so that a model's own layer stays within a worker's memory
@@ -35,7 +35,7 @@ TORCH = {"on": DEVICE_OR_HOST, "after": ("torch", "cuda"), "sizes": {"layer": [Q
 @TOKENS
 @DTYPES
 def test_plain_gemm(target: Runner, dtype: str, layer: Layer, tokens: int) -> None:
-    result = target.run("torch_gemm.plain", dtype=dtype, tokens=tokens, **sized(layer, target))
+    result = target.run("gemm.torch_gemm.plain", dtype=dtype, tokens=tokens, **sized(layer, target))
     assert_within_tolerance(result)
 
 
@@ -51,7 +51,7 @@ def test_scaled_fp8_gemm(target: Runner, scaling: str, layer: Layer, tokens: int
     ):
         target.skip(f"torch has per-row scaling for {target.where.arch} only from {since}")
     shape = sized(layer, target)
-    result = target.run("torch_gemm.scaled", scaling=scaling, tokens=tokens, **shape)
+    result = target.run("gemm.torch_gemm.scaled", scaling=scaling, tokens=tokens, **shape)
     assert_within_tolerance(result, "float8")
 
 
@@ -70,7 +70,7 @@ def test_block_fp8_gemm(target: Runner, layer: Layer, tokens: int) -> None:
     shape = (
         {"k": layer.k, "n": layer.n} if (layer, tokens) == (R1_KV_DOWN, 1) else sized(layer, target)
     )
-    result = target.run("block_fp8.gemm", dtype=dtype, tokens=tokens, **shape)
+    result = target.run("gemm.block_fp8.gemm", dtype=dtype, tokens=tokens, **shape)
     assert_within_tolerance(result, "float8")
 
 
@@ -85,7 +85,7 @@ def test_block_fp8_gemm(target: Runner, layer: Layer, tokens: int) -> None:
 def test_awq_gemm(target: Runner, dtype: str, layer: Layer, tokens: int) -> None:
     """Four-bit weights with zero points in groups of 128, packed as in real checkpoints."""
     assert_within_tolerance(
-        target.run("awq.gemm", dtype=dtype, tokens=tokens, **sized(layer, target))
+        target.run("gemm.awq.gemm", dtype=dtype, tokens=tokens, **sized(layer, target))
     )
 
 
@@ -93,5 +93,5 @@ def test_awq_gemm(target: Runner, dtype: str, layer: Layer, tokens: int) -> None
 def test_bitsandbytes_round_trip_in_a_spawned_child(target: Runner) -> None:
     if "bitsandbytes" not in target.stack.packages:
         target.skip("bitsandbytes is not installed")
-    result = target.run_fresh("four_bit.round_trip", seconds=target.seconds_for_children)
+    result = target.run_fresh("gemm.four_bit.round_trip", seconds=target.seconds_for_children)
     assert_within_tolerance(result, "nf4")

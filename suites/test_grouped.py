@@ -1,7 +1,7 @@
 """Batches in which tokens take different weights: LoRA adapters, and routed experts."""
 
+from gpuconform._internal.harness.tolerances import assert_within_tolerance
 from gpuconform.checks import ANY_TARGET, DTYPES, TRITON, Runner, proves
-from gpuconform.tolerances import assert_within_tolerance
 
 
 def expert(target: Runner) -> dict[str, int]:
@@ -14,17 +14,21 @@ def expert(target: Runner) -> dict[str, int]:
 @DTYPES
 def test_lora_shrink_and_expand(target: Runner, dtype: str) -> None:
     k, n = (256, 208) if target.interpreted else (3584, 4608)
-    assert_within_tolerance(target.run("lora.apply", dtype=dtype, lengths=[1, 37, 20], k=k, n=n))
+    assert_within_tolerance(
+        target.run("experts.lora.apply", dtype=dtype, lengths=[1, 37, 20], k=k, n=n)
+    )
 
 
 @proves("moe.plain/{dtype}", **TRITON)
 @DTYPES
 def test_routed_experts(target: Runner, dtype: str) -> None:
     """Three of the eight get no token."""
-    assert_within_tolerance(target.run("moe.plain", dtype=dtype, **expert(target)))
+    assert_within_tolerance(target.run("experts.moe.plain", dtype=dtype, **expert(target)))
 
 
 @proves("moe.fp8_block", on=ANY_TARGET, after=("triton/float16",), arithmetic="float8")
 def test_routed_experts_in_block_fp8(target: Runner) -> None:
     dtype = "float16" if target.interpreted else "bfloat16"
-    assert_within_tolerance(target.run("moe.block_fp8", dtype=dtype, **expert(target)), "float8")
+    assert_within_tolerance(
+        target.run("experts.moe.block_fp8", dtype=dtype, **expert(target)), "float8"
+    )

@@ -1,8 +1,13 @@
 import ctypes
+import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from . import lab, running
+
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+OFFLINE += ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
 
 @pytest.fixture(scope="session")
@@ -43,9 +48,19 @@ def healthy(tmp_path_factory, toolkit):
     return running.run(tmp_path_factory.mktemp("healthy"), *running.HEALTHY, env=toolkit)
 
 
+@pytest.fixture(scope="module")
+def browser():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None) or lab.lacks("Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """One xdist worker takes all that waits for the long run, and starts on it."""
     for item in items:
+        if {"toolkit", "browser"} & {*item.fixturenames}:
+            item.add_marker(pytest.mark.stack)
         if "healthy" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("healthy"))

@@ -3,6 +3,7 @@
 import dataclasses
 import time
 
+from gpuconform._internal.verdicts.report import Results
 from gpuconform.model import (
     HOST,
     Check,
@@ -16,7 +17,6 @@ from gpuconform.model import (
     Target,
     Toolkit,
 )
-from gpuconform.report import Results
 
 DTYPES = ("float16", "bfloat16")
 ON_HOST = [

@@ -45,7 +45,7 @@ def _once(name, make):
 
 def toolkit():
     """What `gpuconform toolkit` makes for the torch that the tests run with."""
-    from gpuconform import survey
+    from gpuconform._internal.harness import survey
 
     def make(folder):
         call(sys.executable, "-m", "gpuconform", "toolkit", folder, cwd=ROOT)
@@ -144,7 +144,7 @@ def planted(folder, *bugs):
     copy = folder / "checkout"
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "reports", "tests"))
     for name, right, wrong in bugs:
-        source = copy / "kernels" / f"{name}.py"
+        source = next((copy / "kernels").rglob(f"{name}.py"))
         assert source.read_text().count(right) == 1, right
         source.write_text(source.read_text().replace(right, wrong))
     return copy

@@ -58,8 +58,10 @@ def python_names():
 
 def ids():
     """What scripts and stored reports name: flags, checks, needs and findings."""
-    from gpuconform import catalogue, cli, resources
-    from gpuconform.plugin import options
+    from gpuconform import cli
+    from gpuconform._internal.core import resources
+    from gpuconform._internal.faults import catalogue
+    from gpuconform._internal.session import options
 
     flags = []
     options.add(lambda name, **how: flags.append(f"run {name}"))

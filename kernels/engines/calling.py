@@ -15,7 +15,7 @@ from unittest import mock
 
 import torch
 
-from ..probe import Broken, Place, Skip, call, entry_point
+from ..runtime.probe import Broken, Place, Skip, call, entry_point
 
 WANTS_A_GPU = re.compile(
     r"libcuda\.so|NVIDIA driver|CUDA_VISIBLE_DEVICES|No CUDA GPUs|NVML|active drivers"

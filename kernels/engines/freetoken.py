@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from ..bench import Trial
-from ..probe import Place, call, entry_point
+from ..runtime.bench import Trial
+from ..runtime.probe import Place, call, entry_point
 from . import shared
 from .calling import by_name, caught_parser, describing
 from .problems import Work, fp8_trial

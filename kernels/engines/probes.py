@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import importlib
+import importlib.util
 from typing import Any
 
 import torch
 
-from ..bench import Bench, Trial, dtype_named, measure, open_device
-from ..probe import Metrics, Place, Skip
-from ..toolchain import stand_in_for_missing_driver
+from ..jit.toolchain import stand_in_for_missing_driver
+from ..runtime.bench import Bench, Trial, dtype_named, measure, open_device
+from ..runtime.probe import Place, Skip
+from ..runtime.results import Built, Imported, Measured, OwnRecord, Refusals, Server
 from . import facts
 from .calling import blaming, first_of
 
@@ -19,10 +20,12 @@ ROW = 1024  # a token's keys in the default model: 8 heads of 128
 
 
 def _adapter(engine: str) -> Any:
+    if not importlib.util.find_spec(f".{engine}", __package__):
+        raise Skip(f"gpuconform has no calls into {engine}")
     return importlib.import_module(f".{engine}", __package__)
 
 
-def imports(place: Place, module: str) -> Metrics:
+def imports(place: Place, module: str) -> Imported:
     """Import what every launch does."""
     open_device(place)
     with blaming(place, anything=True):
@@ -30,19 +33,19 @@ def imports(place: Place, module: str) -> Metrics:
     return {"imported": len(found)}
 
 
-def server(place: Place, module: str) -> Metrics:
+def server(place: Place, module: str) -> Server:
     """Import the module that the engine's command starts from."""
     with blaming(place, anything=True):
         return {"module": first_of(*_adapter(module).SERVER).__module__}
 
 
-def own_record(place: Place, module: str) -> Metrics:
+def own_record(place: Place, module: str) -> OwnRecord:
     """Every launch builds this parser, and it takes no arguments of ours."""
     with blaming(place, anything=True):
         return {"facts": facts.of_engine(_adapter(module))}
 
 
-def build(place: Place, engine: str, name: str, dtype: str, gpus: list[int]) -> Metrics:
+def build(place: Place, engine: str, name: str, dtype: str, gpus: list[int]) -> Built:
     """Compile a kernel and launch nothing. `gpus` is empty, so that no GPU's lock is held."""
     stand_in = stand_in_for_missing_driver(place)
     with blaming(place, anything=True):
@@ -50,14 +53,14 @@ def build(place: Place, engine: str, name: str, dtype: str, gpus: list[int]) -> 
     return {"stand_in_libcuda": stand_in}
 
 
-def lora_ops(place: Place, engine: str) -> Metrics:
+def lora_ops(place: Place, engine: str) -> Imported:
     with blaming(place, anything=True):
         return {"imported": len(_adapter(engine).lora_ops())}
 
 
 def kernel(
     place: Place, engine: str, name: str, dtype: str, phase: str, model: dict[str, Any] | None
-) -> Metrics:
+) -> Measured:
     from .problems import Work
 
     def launch(bench: Bench) -> Trial:
@@ -70,7 +73,7 @@ def kernel(
         return measure(place, launch)
 
 
-def jit(place: Place, engine: str) -> Metrics:
+def jit(place: Place, engine: str) -> Built | Measured:
     """Build the kernel that stores keys and values; on a GPU, also run it."""
     stand_in = stand_in_for_missing_driver(place)
     open_device(place)
@@ -118,7 +121,7 @@ def _refusal(parser: argparse.ArgumentParser, flag: str) -> str:
     return ""
 
 
-def word(place: Place, engine: str, flags: list[str], capabilities: list[int]) -> Metrics:
+def word(place: Place, engine: str, flags: list[str], capabilities: list[int]) -> Refusals:
     """What the engine itself refuses: on any GPU, and on each architecture."""
     adapter = _adapter(engine)
     with blaming(place, anything=False):
@@ -139,5 +142,6 @@ def word(place: Place, engine: str, flags: list[str], capabilities: list[int]) -
                     accepted_on[capability].append(flag)
     if not (options := len(parser._option_string_actions)):
         raise Skip("its parser has no options")
-    on_each = {"refused_on": refused_on, "accepted_on": accepted_on}
-    return {"options": options, "refused": refused, **on_each}
+    return Refusals(
+        options=options, refused=refused, refused_on=refused_on, accepted_on=accepted_on
+    )

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from ..attention_inputs import Attention, offsets
-from ..bench import Bench, Trial
-from ..block_fp8 import operands
-from ..gemm_inputs import Awq, Fp8, pack_awq
-from ..lora_inputs import Lora
+from ..attention.inputs import Attention, offsets
+from ..experts.lora_inputs import Lora
+from ..gemm.block_fp8 import operands
+from ..gemm.inputs import Awq, Fp8, pack_awq
+from ..runtime.bench import Bench, Trial
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from unittest import mock
 
 import torch
 
-from ..attention_inputs import offsets
-from ..bench import Trial
-from ..lora_inputs import ADAPTERS, RANK
-from ..probe import Place, Skip, call, entry_point
+from ..attention.inputs import offsets
+from ..experts.lora_inputs import ADAPTERS, RANK
+from ..runtime.bench import Trial
+from ..runtime.probe import Place, Skip, call, entry_point
 from . import shared
 from .calling import by_name, describing, first_of
 from .problems import Paged, Work

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ..bench import Trial
-from ..gemm_inputs import AWQ_GROUP, FP8_BLOCK
-from ..probe import call, entry_point
+from ..gemm.inputs import AWQ_GROUP, FP8_BLOCK
+from ..runtime.bench import Trial
+from ..runtime.probe import call, entry_point
 from .calling import by_name, first_of
 from .problems import Work, fp8_trial
 

@@ -12,10 +12,10 @@ from unittest import mock
 
 import torch
 
-from ..attention_inputs import PAGE, offsets
-from ..bench import Trial
-from ..lora_inputs import ADAPTERS, RANK, Lora
-from ..probe import Skip, call, entry_point
+from ..attention.inputs import PAGE, offsets
+from ..experts.lora_inputs import ADAPTERS, RANK, Lora
+from ..runtime.bench import Trial
+from ..runtime.probe import Skip, call, entry_point
 from . import shared
 from .calling import by_name, caught_parser, first_of, offered
 from .problems import Paged, Work

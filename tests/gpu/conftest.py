@@ -2,14 +2,14 @@
 
 import pytest
 
-from gpuconform import machine
+from gpuconform._internal.machine import host
 
 from .. import lab
 
 
 @pytest.fixture(scope="session", autouse=True)
 def gpu():
-    return (machine.nvml_facts().get("gpus") or lab.lacks("an NVIDIA GPU"))[0]
+    return (host.nvml_facts().get("gpus") or lab.lacks("an NVIDIA GPU"))[0]
 
 
 @pytest.fixture(scope="session")

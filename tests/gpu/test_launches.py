@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from gpuconform.environment import OFFLINE
+from gpuconform._internal.machine.environment import OFFLINE
 
 from .. import lab, models
 

@@ -3,7 +3,7 @@
 import pytest
 
 from .. import lab
-from ..test_kernels import ROUNDS
+from ..kernels.test_kernels import ROUNDS
 
 pytestmark = pytest.mark.gpu
 

@@ -9,12 +9,13 @@ import sys
 
 import pytest
 
-from gpuconform import machine, survey, worker
+from gpuconform._internal.harness import survey, worker
+from gpuconform._internal.harness.prober import Prober
+from gpuconform._internal.machine import host
 from gpuconform.model import Depth, Kind, Target
-from gpuconform.prober import Prober
 
 from .. import lab
-from ..test_ranks import before_the_sum
+from ..kernels.test_ranks import before_the_sum
 
 pytestmark = pytest.mark.gpu
 
@@ -28,7 +29,7 @@ def ranks(gpu, tmp_path, monkeypatch):
         monkeypatch.setattr(worker, "KERNELS", lab.planted(tmp_path, APART, *bugs) / "kernels")
         stack, where = survey.one_stack(sys.executable), Target(Kind.DEVICE, gpu.capability)
         how = {"gpus": [0, 0], "world": 2, "works": works, "seconds": 90}
-        with contextlib.closing(Prober(machine.read(), Depth.FULL, tmp_path, 120)) as prober:
+        with contextlib.closing(Prober(host.read(), Depth.FULL, tmp_path, 120)) as prober:
             return prober.run(stack, where, "collectives.ranks", how)
 
     return ranks

@@ -1,0 +1,22 @@
+"""What a report comes to as a whole."""
+
+from ...model import Evidence, Grade, Outcome, Report, Severity
+
+
+def unproved_gpus(report: Report) -> list[str]:
+    """GPUs on which checks were tried, and no kernel ran."""
+    tried = [check for check in report.checks if check.evidence is Evidence.DEVICE]
+    untried = (Outcome.SKIPPED, Outcome.UNSUPPORTED)
+    ran = [c for c in tried if c.outcome not in untried and c.need != "cuda.driver"]
+    skipped = [check for check in tried if check.outcome is Outcome.SKIPPED]
+    return sorted({check.target for check in skipped} - {check.target for check in ran})
+
+
+def has_failed(report: Report) -> bool:
+    if report.baseline:
+        return bool(report.baseline.regressions)
+    return (
+        any(check.outcome is Outcome.ERROR for check in report.checks)
+        or any(finding.severity is Severity.FAULT for finding in report.findings)
+        or bool(report.launch and report.launch.verdict in (Grade.FAILS, Grade.UNSUPPORTED))
+    )

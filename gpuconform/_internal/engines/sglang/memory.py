@@ -1,0 +1,61 @@
+"""SGLang: a share of what is free before loading holds the weights and the KV cache."""
+
+from __future__ import annotations
+
+from ...launch.estimates import CONTEXT, GIB, Budget, Job, estimate, gib, lacking
+from ...launch.settings import share
+
+MIB = 2**20
+BY_TP = ((16, 0.79), (8, 0.81), (4, 0.85), (2, 0.87), (1, 0.88))
+# From 0.4.7.post1 to 0.5.2. Below each size in GiB: what it keeps back, and more for each rank.
+RESERVED = ((35, 2.8, 0.1), (90, 9.5, 0.5), (160, 12, 0.5), (2**30, 32, 0))
+# Below each size in GiB: the prefill chunk, and the largest graph's batch under and from TP 4.
+BY_GPU = ((20, 2048, 8, 8), (60, 4096, 128, 160), (160, 8192, 256, 512), (2**30, 16384, 512, 512))
+REMAINDER = (0.2, 1.2)  # GiB that start-up takes outside the share, for workspaces and graphs
+SLOTS = (3, 5)  # linear-attention states for one request, with the prefix cache
+FEWEST_TOKENS = 256  # it shortens requests to fit the pool, and must still warm up
+
+
+def fraction(job: Job, total: int) -> float:
+    settings = job.settings
+    if given := share(settings.text("fraction")):
+        return given
+    if settings.is_wrapped or not settings.since("0.4.7.post1"):
+        return next(value for tp, value in BY_TP if settings.tp >= tp)
+    if not settings.since("0.5.3"):
+        kept, each = next(row[1:] for row in RESERVED if total < row[0] * GIB)
+        return round(1 - (kept + each * settings.tp * settings.pp) * GIB / total, 3)
+    chunk, *batches = next(row[1:] for row in BY_GPU if total < row[0] * GIB)
+    reserve = (
+        512 + 1.5 * max(settings.number("batch", chunk), 2048) + 128 * settings.tp * settings.pp
+    )
+    if not settings.is_on("eager"):  # about fifty prefill graphs of 8 MiB, or more for MLA
+        reserve += 2 * batches[settings.tp >= 4] + (1536 if job.shape.is_mla else 400)
+    reserve = max(reserve, 10240 if total > 60 * GIB else 0)
+    return round(1 - reserve * MIB / total, 3) * (0.95 if job.shape.has_vision else 1)
+
+
+def budget(job: Job, guess: float, total: int, free: int) -> Budget:
+    context = estimate(guess, CONTEXT) + job.nccl(guess)
+    before, kept = free - context, fraction(job, total)
+    loading = job.beside_weights(guess, job.weights)
+    pool = before * kept - job.weights - loading
+    costs = {"Context and buffers": context + loading, "Kept for activations": before * (1 - kept)}
+    needed, purpose = FEWEST_TOKENS * job.bytes_per_token, f"a request of {FEWEST_TOKENS} tokens"
+    shortage = lacking(pool, needed, purpose)
+    if job.state_bytes:
+        try:
+            ratio = max(0.0, min(float(job.settings.text("state_ratio") or 0.9), 1e6))
+        except ValueError:
+            ratio = 0.9
+        costs["Linear-attention states"] = states = max(0, pool) * ratio / (1 + ratio)
+        pool -= states
+        if not shortage and states < (least := SLOTS[round(guess)] * job.state_bytes):
+            shortage = (
+                f"linear-attention states get {gib(states)}, and one request takes {gib(least)}"
+            )
+    if not shortage and before * (1 - kept) < estimate(guess, REMAINDER):
+        shortage = (
+            f"a share of {kept:g} leaves {gib(before * (1 - kept))} for graphs and activations"
+        )
+    return Budget(pool, needed, costs, shortage)

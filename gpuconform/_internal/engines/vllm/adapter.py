@@ -1,0 +1,123 @@
+"""vLLM's caches, types, backends and refusals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ....model import Grade
+from ...checkpoints.shape import Shape, text_config
+from ...core.versions import within
+from ...launch import edits
+from ...launch.edits import Edit
+from ...launch.hardware import Hardware
+from ...launch.model import Model
+from ...launch.problem import Problem, problem
+from ...launch.settings import Settings
+from ...rules.records import Record
+from .. import Adapter
+from ..caches import Cache, Places, is_cold
+from . import conditions, memory
+
+# By kind of model, the first release that refuses float16 for it.
+NO_FLOAT16 = {"gemma2": "0.9.1", "gemma3": "0.9.1", "gemma3_text": "0.10.2", "glm4": "0.9.1"}
+# By major architecture: each backend, from the release that made it the default.
+MLA_DEFAULTS = {
+    9: {"FLASH_ATTN_MLA": "0.11.1", "FLASHMLA": "0.8"},
+    10: {"FLASHINFER_MLA": "0.15", "CUTLASS_MLA": "0.10.1"},
+}
+SHORTEST = 2048  # a server that takes fewer tokens is of little use
+
+
+def _refuses_float16(settings: Settings, model: Model) -> bool:
+    return model.kind in NO_FLOAT16 and settings.since(NO_FLOAT16[model.kind])
+
+
+def _gptq(settings: Settings, model: Model) -> Iterator[Problem]:
+    config = text_config(model.checkpoint.config).part("quantization_config").values
+    is_reordered = bool(config.get("desc_act") and model.quantisation.group)
+    refused = {"sym: false": config.get("sym") is False and settings.since("0.22")}
+    refused[f"bits: {config.get('bits')}"] = config.get("bits") in (2, 3) and settings.since("0.22")
+    refused["desc_act: true"] = is_reordered and settings.since("0.30")
+    if model.quantisation.method == "gptq" and "gptq" in (settings.text("quantisation") or "gptq"):
+        for entry in filter(refused.__getitem__, refused):
+            yield problem(settings, "gptq-variant", grade=Grade.UNSUPPORTED, entry=entry)
+
+
+def _batch(settings: Settings, shape: Shape, hardware: Hardware) -> Iterator[Problem]:
+    if not (option := settings.option("batch")):
+        return
+    least = {"number of sequences": settings.number("sequences", 0)}
+    if not memory.is_chunked(settings, hardware, shape):
+        least["length, as prefill is not chunked"] = memory.length(settings, shape)
+    for name, size in least.items():
+        if settings.number("batch", size) < size:
+            fix = Edit(option, "", "vLLM then chooses a batch that is large enough")
+            yield problem(settings, "small-batch", option, [fix], least=size, limit=name)
+
+
+class Vllm(Adapter):
+    conditions = conditions
+    budget = staticmethod(memory.budget)
+
+    def caches(self, places: Places, version: str) -> list[Cache]:
+        """When it compiles, it moves Triton's and Inductor's caches under its own."""
+        default = places.at("XDG_CACHE_HOME", ".cache", "vllm")
+        root = places.at("VLLM_CACHE_ROOT", default, expands=True)
+        own = [Cache("compile", "vLLM", root, "VLLM_CACHE_ROOT", is_cold(root))]
+        return [*places.flashinfer(), places.triton(is_sure=False), *own * within(version, ">=0.8")]
+
+    def demanded_share(self, record: Record) -> float:
+        return memory.default_share(record) or 0
+
+    def dtype(self, settings: Settings, model: Model | None, has_bfloat16: bool) -> str:
+        if model and not settings.dtype and settings.since("0.9"):
+            if _refuses_float16(settings, model):
+                return "bfloat16" if has_bfloat16 else "float32"
+            if model.dtype == "float32" or not has_bfloat16:
+                return "bfloat16" if has_bfloat16 else "float16"
+        return super().dtype(settings, model, has_bfloat16)
+
+    def choice(self, setting: str, value: str) -> str:
+        if setting == "attention":
+            return "" if value.lower() == "auto" else value.upper()
+        return value
+
+    def mla_rows(self, settings: Settings, backend: str, capability: int) -> list[str]:
+        if backend or not settings.since("0.7.1"):  # it had no MLA kernels before
+            return []
+        default = settings.first_since(MLA_DEFAULTS.get(capability // 10, {})) or "TRITON_MLA"
+        return [f"--attention-backend {default}"]
+
+    def option_problems(self, settings: Settings) -> Iterator[Problem]:
+        model = settings.option("model")
+        if model and settings.command.is_serve and not settings.since("0.11.1"):
+            word = model.words[-1]
+            value = settings.command.text[word.start : word.end].removeprefix(f"{model.typed}=")
+            fix = Edit(model, value, "the model is a positional argument")
+            yield problem(settings, "model-option", model, [fix])
+
+    def model_problems(
+        self, settings: Settings, model: Model, hardware: Hardware, dtype: str
+    ) -> Iterator[Problem]:
+        if dtype == "float16" and _refuses_float16(settings, model):
+            option = settings.option("dtype")
+            yield problem(
+                settings, "dtype-model", option, [edits.own_dtype(settings)], kind=model.kind
+            )
+        yield from _gptq(settings, model)
+        if model.shape and not (settings.is_unknown("length") or settings.unmodelled):
+            yield from _batch(settings, model.shape, hardware)
+
+    def expert_ways(self, settings: Settings) -> int:
+        return settings.tp * settings.number("dp", 1)
+
+    def memory_savers(self, settings: Settings, shape: Shape) -> dict[str, list[str]]:
+        longest = memory.length(settings, shape)
+        return {
+            "length": [str(2**p) for p in range(20, 0, -1) if SHORTEST <= 2**p < longest],
+            "sequences": [str(n) for n in (64, 16) if n < settings.number("sequences", 256)],
+            "eager": [] if settings.is_on("eager") else [""],
+        }
+
+
+ADAPTER = Vllm()

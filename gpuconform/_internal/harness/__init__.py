@@ -1,0 +1,1 @@
+"""Workers, probes, and trying fixes."""

@@ -1,0 +1,40 @@
+"""Tracing an engine's failed import to a package that is outside the engine's range for it."""
+
+import re
+import shlex
+from collections.abc import Mapping
+
+from ...model import Finding, Stack
+from ..core.resources import KERNELS
+from ..engines import installed
+from ..faults import catalogue, findings
+from ..machine import pins
+
+# Findings that name no remedy as exact as a range.
+VAGUE = ("unexplained-error", "module-missing", "transformers-mismatch")
+FRAME = re.compile(r'^ *File "(?!<)(.*)", line \d+.*\n(.*)', re.MULTILINE)
+
+
+def _scene(message: str, log: str) -> str:
+    """The error, with the last two frames outside our own code, from their packages on."""
+    frames = [frame for frame in FRAME.findall(log) if not frame[0].startswith(str(KERNELS))]
+    return " ".join([message, *(f"{p.rpartition('-packages/')[2]} {c}" for p, c in frames[-2:])])
+
+
+def exact(
+    found: Finding, engine: str, stack: Stack, facts: Mapping[str, str], message: str, log: str
+) -> Finding:
+    """An unmet range is blamed only if the error itself involves that package."""
+    unmet = pins.unmet(installed.declared(engine, stack), stack.packages)
+    words = set(re.findall(r"[a-z\d_]+", _scene(message, log).lower()))
+    blamed = [pin for pin in unmet if pin.name.replace("-", "_") in words]
+    fault = catalogue.fault("import-range")
+    if not (blamed and fault and found.id in VAGUE):
+        return found
+    # Packages are often downgraded together. A vendor's own torch must not be replaced in passing.
+    mended = [pin for pin in unmet if pin in blamed or not pins.holds_gpu_code(pin.name)]
+    ranges = {
+        "ranges": pins.described(blamed, stack.packages),
+        "unmet_words": shlex.join(map(str, mended)),
+    }
+    return findings.finding_of(fault, found.quote, {**facts, **ranges})

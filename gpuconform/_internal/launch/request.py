@@ -1,0 +1,131 @@
+"""What is asked of a plan: the command, and the model that it names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...model import Note, Stack
+from ..checkpoints import checkpoint
+from ..checkpoints.checkpoint import NotAtHand
+from ..core.errors import InputError
+from ..machine.environment import visible_as
+from ..rules.profiles import NAMES
+from . import command, settings
+from .command import Command
+from .hardware import Described
+from .model import Model
+from .problem import note
+from .settings import Settings
+
+# A launch that sets these builds with other tools than the checks would. They are never applied,
+# since that would run programs which the pasted text chose.
+TOOLCHAIN = (
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "CC",
+    "CXX",
+    "FLASHINFER_NVCC",
+)
+HUB_FOLDERS = (
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HUGGINGFACE_HUB_CACHE",
+    "XDG_CACHE_HOME",
+    "MODELSCOPE_CACHE",
+)
+HUB_SETTINGS = (
+    "HF_TOKEN",
+    "HUGGING_FACE_HUB_TOKEN",
+    "HF_HUB_OFFLINE",
+    "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    command: Command
+    model: str | None
+    described: Described
+
+    @classmethod
+    def read(cls, text: str, model: str | None, described: Described) -> Request:
+        return cls(command.parse(text, os.environ), model, described)
+
+    def engines(self, chosen: Mapping[str, str | None]) -> dict[str, str | None]:
+        """The launch's own engines, at the releases that --engine or the image's tag name."""
+        name, container = self.command.engine, self.command.container
+        inner = settings.read(self.command, dict.fromkeys(NAMES, "0")).engine
+        own = {engine: chosen.get(engine) for engine in (name, inner) if engine}
+        if strangers := set(chosen) - set(own):
+            raise InputError(
+                f"--engine names {strangers.pop()}, which this command does not launch"
+            )
+        return own | {name: own[name] or (container and container.version_of(name)) or None}
+
+    def visible_devices(self) -> str | None:
+        """CUDA_VISIBLE_DEVICES for the GPUs that the command chooses, if it does."""
+        container, name = self.command.container, "CUDA_VISIBLE_DEVICES"
+        given = container.gpus if container else ""
+        chosen = settings.read(self.command, dict.fromkeys(NAMES, "0")).text("devices")
+        lists = [given.removeprefix("device=") if given.startswith("device=") else None]
+        lists += [self.command.sees(name), chosen or None]
+        visible = None
+        for listed in (listed for listed in lists if listed is not None):
+            outer = {name: visible or ""}
+            entries = (entry.strip() for entry in listed.split(","))
+            visible = ",".join(visible_as(int(e), outer) if e.isdecimal() else e for e in entries)
+        return visible
+
+
+def _on_host(asked: Settings, path: str) -> str:
+    container = asked.command.container
+    return (container.outside(path) or "") if container else path
+
+
+def _hub_variables(asked: Settings) -> dict[str, str]:
+    """This shell's, under the command's own. Its HF_ENDPOINT is never sent this user's token."""
+    given = {name: asked.command.variable(name) or "" for name in (*HUB_FOLDERS, *HUB_SETTINGS)}
+    given |= {name: _on_host(asked, given[name]) for name in HUB_FOLDERS}
+    given["HF_TOKEN"] = asked.text("token") or given["HF_TOKEN"]
+    return {**os.environ, **{name: value for name, value in given.items() if value}}
+
+
+def read_model(request: Request, asked: Settings) -> tuple[Model | None, list[Note]]:
+    if request.model is not None:
+        return Model.of(checkpoint.at(Path(os.path.expanduser(request.model)))), []
+    word, container = asked.model, request.command.container
+    try:
+        if word is None:
+            raise NotAtHand("the command gives no path or id of a model")
+        if word.unknown:
+            raise NotAtHand(f"{word.unknown}, which names the model, has no known value")
+        path = container and container.outside(word.text)
+        if container and not path and word.text.startswith(("/", ".")):
+            raise NotAtHand(f"{word.text} is inside the container")
+        hub = (
+            asked.text("revision") or "main",
+            _hub_variables(asked),
+            _on_host(asked, asked.text("downloads")),
+        )
+        return Model.of(checkpoint.find(path or word.text, *hub)), []
+    except NotAtHand as error:
+        return None, [note("no-model", why=str(error))]
+
+
+def why_unchecked(launched: Command, stack: Stack) -> Note | None:
+    """Why checks of this stack would say nothing of the launch."""
+    if launched.container and launched.engine not in stack.packages:
+        return note("in-container")
+    for name in () if launched.container else (*TOOLCHAIN, "CUDA_VISIBLE_DEVICES"):
+        word, differs = launched.variables.get(name), launched.sees(name) != os.environ.get(name)
+        if differs and not word:
+            return note("unsets-variable", variable=name)
+        if word and name in TOOLCHAIN and (differs or word.unknown):
+            return note("sets-variable", variable=name)
+    return None

@@ -1,0 +1,1 @@
+"""This host: its GPUs, limits, toolkits, folders and names."""

@@ -1,0 +1,33 @@
+"""An explained log, in words."""
+
+from ...model import Explanation, Finding, Severity
+from ..core.redact import printable
+from ..core.wording import labelled
+
+
+def _block(finding: Finding, width: int) -> list[str]:
+    parts = {finding.severity.upper(): finding.title, "": finding.quote, "Cause": finding.cause}
+    if finding.severity is not Severity.HARMLESS:
+        parts["Fix"] = finding.fix
+    lines = [labelled(label, text, width, indent=9) for label, text in parts.items()]
+    # Commands are never wrapped, so that they can be pasted.
+    commands = {"": finding.command, "Confirm": finding.confirm}
+    return lines + [f"{label:9}{command}" for label, command in commands.items() if command]
+
+
+def _headline(result: Explanation) -> str:
+    first = next(iter(result.findings), None)
+    if first and first.severity is Severity.FAULT:
+        return f"What stopped it: {first.title}."
+    if result.started:
+        return "The server started, and the log shows nothing that stopped it."
+    return "The log shows no error that stopped the launch, and no sign that the server started."
+
+
+def as_text(result: Explanation, width: int) -> str:
+    blocks = [_block(finding, width) for finding in result.findings]
+    notes = list(result.notes)
+    if any("ENV" in f"{finding.command} {finding.confirm}" for finding in result.findings):
+        notes.append("For ENV, put the environment that the engine runs in.")
+    blocks += [[labelled("Note", note, width, indent=9) for note in notes], [_headline(result)]]
+    return printable("\n\n".join("\n".join(block) for block in blocks if block))

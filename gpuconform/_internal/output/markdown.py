@@ -1,0 +1,53 @@
+"""report.md: the summary, to paste into an issue."""
+
+import functools
+import re
+
+import jinja2
+
+from ...model import Report
+from . import changes, summary, titles, view
+from .page import HERE
+
+MOST_BYTES = 65_000  # GitHub takes 65,536 characters
+# Tried in turn: the most entries of each list, and the most characters of one text.
+ROOM = ((10**6, 10**6), (30, 20_000), (10, 6000), (5, 1500), (2, 400), (1, 100))
+
+
+def _cut(value: object, longest: int) -> str:
+    text = str(value)
+    return text if len(text) <= longest else f"{text[:longest]} [...]"
+
+
+def _text(value: object, longest: int) -> str:
+    """Keep any text from being read as Markdown or HTML."""
+    return re.sub(r"([\\`*_\[\]<>|~&#@$])", r"\\\1", " ".join(_cut(value, longest).split()))
+
+
+def _fenced(value: str, longest: int) -> str:
+    value = _cut(value, longest)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", value))])
+    return f"{fence}\n{value}\n{fence}"
+
+
+def render(report: Report) -> str:
+    for most, longest in ROOM:
+        templates = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(HERE),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            keep_trailing_newline=True,
+        )
+        for name, function in (("text", _text), ("fenced", _fenced)):
+            templates.filters[name] = functools.partial(function, longest=longest)
+        helpers = {"view": view, "summary": summary, "changes": changes}
+        text = templates.get_template("report.md").render(
+            report=report,
+            packages=titles.packages(report),
+            most=most,
+            is_shortened=most < ROOM[0][0],
+            **helpers,
+        )
+        if len(text.encode(errors="replace")) <= MOST_BYTES:
+            break
+    return text

@@ -1,0 +1,57 @@
+"""The summary that opens report.html. It needs no JavaScript."""
+
+import itertools
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup, escape
+
+from ...model import Evidence, Report
+from . import changes, plot, summary, titles, view
+
+HERE = Path(__file__).parent
+STYLE = HERE / "page.css"
+
+
+def _prose(text: str) -> Markup:
+    """Escape text, and set what stands between backticks as code."""
+    pieces = text.split("`")
+    if len(pieces) % 2 == 0:
+        return escape(text)
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(p) if at % 2 else p for at, p in enumerate(pieces))
+
+
+def template(name: str) -> jinja2.Template:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(HERE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"prose": _prose, "gib": view.gib}
+    return templates.get_template(name)
+
+
+def standalone(title: str, body: str) -> str:
+    head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{STYLE.read_text()}</style>'
+    return f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body>{body}</body></html>\n'
+
+
+def render(report: Report) -> str:
+    files = itertools.groupby(report.checks, lambda check: check.id.partition("::")[0])
+    return template("page.html").render(
+        report=report,
+        view=view,
+        plot=plot,
+        changes=changes,
+        summary=summary,
+        planned=[check.finding for check in report.checks if check.need == "launch.plan"],
+        packages=titles.packages(report),
+        files={name: list(group) for name, group in files},
+        Evidence=Evidence,
+        checks={check.id: check for check in report.checks},
+        anchors={check.id: f"check-{number}" for number, check in enumerate(report.checks)},
+        findings={finding.id: finding for finding in report.findings},
+    )

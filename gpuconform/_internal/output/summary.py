@@ -1,0 +1,88 @@
+"""A launch in words, for `gpuconform plan` and for every form of the report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...model import Finding, Fit, Grade, Launch, Memory, Portion
+from ..core.redact import printable
+from ..core.wording import labelled
+from . import titles
+
+GIB = 2**30
+
+
+def span(portion: Portion) -> str:
+    low, high = (f"{size / GIB:.2f}" for size in (portion.low, portion.high))
+    return f"{low} GiB" if low == high else f"{low} to {high} GiB"
+
+
+def headline(launch: Launch, has_run: bool) -> str:
+    name = f"{titles.launched(launch)} {launch.version}"
+    if launch.verdict is Grade.UNSUPPORTED:
+        return f"This launch is unsupported by {name} here"
+    if launch.verdict is Grade.FAILS:
+        return f"This launch of {name} will fail"
+    if launch.verdict is Grade.LIKELY:
+        return f"This launch of {name} is likely to start"
+    outlooks = {
+        Fit.FITS: f"should fit, with about {launch.memory.kv_tokens or 0:,} tokens of KV cache",
+        Fit.MARGINAL: "may run out of memory",
+    }
+    outlook = outlooks.get(
+        launch.memory.fit or Fit.NO, "has no known problem, and its memory is not known"
+    )
+    doubt = (
+        "Not all that it needs was tested"
+        if has_run
+        else "This is an estimate, and nothing was run"
+    )
+    return f"This launch of {name} {outlook}. {doubt}"
+
+
+def memory_lines(memory: Memory) -> list[tuple[str, str]]:
+    if memory.weights_bytes is None:
+        return []
+    weights = Portion("Weights", memory.weights_bytes, memory.weights_bytes)
+    lines = [(portion.name, span(portion)) for portion in memory.portions or [weights]]
+    lines.append(("KV cache per token", f"{memory.kv_bytes_per_token:,} bytes"))
+    if memory.kv_tokens_range:
+        low, high = memory.kv_tokens_range
+        lines.append(
+            ("Tokens in the KV cache", f"about {memory.kv_tokens:,} ({low:,} to {high:,})")
+        )
+    if memory.host_bytes:
+        lines.append(("Experts in host RAM", f"{memory.host_bytes / GIB:.2f} GiB"))
+    return lines
+
+
+def fit(memory: Memory) -> str:
+    gpu = f"{(memory.gpu_bytes or 0) / GIB:.2f} GiB"
+    sentences = {
+        Fit.FITS: f"It fits a GPU of {gpu}, even at the highest estimates.",
+        Fit.MARGINAL: f"It may not fit a GPU of {gpu}. At worst, {memory.shortage}.",
+        Fit.NO: f"It does not fit a GPU of {gpu}. At best, {memory.shortage}.",
+    }
+    return sentences[memory.fit] if memory.fit else ""
+
+
+def as_text(launch: Launch, findings: Sequence[Finding], width: int) -> str:
+    """Plain text, in blocks. The corrected command is never wrapped, so that it can be pasted."""
+    blocks = []
+    if lines := memory_lines(launch.memory):
+        rows = [f"        {name:30}{value}" for name, value in lines]
+        blocks.append([labelled("Memory", fit(launch.memory) or "For each GPU:", width), *rows])
+    for finding in findings:
+        parts = {
+            "FAULT": finding.title,
+            "": finding.quote,
+            "Cause": finding.cause,
+            "Fix": finding.fix,
+        }
+        blocks.append([labelled(label, text, width) for label, text in parts.items()])
+    blocks.append([labelled("Note", note, width) for note in launch.unjudged])
+    if launch.suggested:
+        unsaid = [c for c in launch.changes if not any(c in finding.fix for finding in findings)]
+        blocks += [[labelled("Change", change, width) for change in unsaid]]
+        blocks += [["The corrected command:", launch.suggested]]
+    return printable("".join("\n".join(block) + "\n\n" for block in blocks if block))

@@ -1,0 +1,1 @@
+"""Judging one launch, and correcting it. Nothing here imports torch or pytest."""

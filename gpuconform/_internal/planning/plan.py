@@ -1,0 +1,94 @@
+"""From a pasted command to its `Launch` and findings: read, ask, judge, correct."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ...model import Fields, Finding, Fit, Gpu, Grade, Launch, Layer, Note, Shapes, Stack
+from ..engines import caches
+from ..faults.findings import numbered
+from ..launch import command
+from ..launch.edits import without_secrets
+from ..launch.model import Model
+from ..launch.problem import Problem, problem
+from ..launch.request import Request, read_model, why_unchecked
+from ..machine import host, limits
+from ..rules.releases import releases_in
+from . import correction
+from .advice import Advisor, Context
+from .tables import Tables
+
+
+def _shapes(model: Model | None, tp: int) -> Shapes | None:
+    if not (model and (shape := model.shape)):
+        return None
+    width = shape.expert_width if shape.experts else shape.active_width // tp
+    heads = (max(1, shape.heads // tp), max(1, shape.kv_heads // tp))
+    head_dim = 128 if shape.is_mla else shape.head_dim
+    return Shapes(head_dim, heads, Layer("model", shape.hidden, width))
+
+
+def _shareable(fields: Fields) -> Fields:
+    return {k: without_secrets(v) if isinstance(v, str) else v for k, v in fields.items()}
+
+
+def _finding(refusal: Problem) -> Finding:
+    found = refusal.finding
+    words = _shareable({"title": found.title, "quote": found.quote, "fix": found.fix})
+    return replace(found, **words, fields=_shareable(found.fields))
+
+
+def plan(
+    request: Request,
+    stack: Stack,
+    chosen: Mapping[str, str | None],
+    gpus: tuple[Gpu, ...],
+    will_run_checks: bool = False,
+    advisors: Sequence[Advisor] = (),
+) -> tuple[Launch, tuple[Finding, ...]]:
+    """`advisors` outrank the tables, highest first."""
+    given, releases = request.command, releases_in(stack, request.engines(chosen))
+    unchecked = why_unchecked(given, stack)
+    advisors = (*advisors, Tables(releases, will_run_checks and not unchecked))
+    asked = advisors[0].read(given)
+    model, notes = read_model(request, asked)
+
+    ram = (limits.memory_bytes(), host.available_bytes())
+    context = Context(releases, model, request.described, gpus, ram, will_run_checks, advisors)
+    answer = context.ask(given)
+    text, changes = correction.correct(
+        context, answer, lambda text: context.ask(command.parse(text, os.environ))
+    ) or (None, [])
+
+    problems = [*answer.problems]
+    if answer.memory.fit is Fit.NO:
+        code = "memory/corrected" if text else "memory"
+        problems.append(problem(asked, code, shortage=answer.memory.shortage))
+    findings, release = numbered(map(_finding, problems)), releases[given.engine]
+    notes += answer.notes + ([unchecked] if unchecked and will_run_checks else [])
+    notes = [Note(n.code, without_secrets(n.text), _shareable(n.fields)) for n in notes]
+    set_by_it = ((name, given.variable(name)) for name in caches.VARIABLES if not given.container)
+    return Launch(
+        command=without_secrets(given.text),
+        engine=release.engine.name,
+        version=release.version,
+        inner=asked.engine if asked.is_wrapped else "",
+        verdict=min((p.grade for p in problems), key=lambda g: g.rank, default=Grade.UNTESTED),
+        findings=tuple(finding.id for finding in findings),
+        suggested=text and without_secrets(text),
+        changes=tuple(without_secrets(str(change)) for change in changes),
+        unjudged=tuple(note.text for note in notes),
+        memory=answer.memory,
+        flags=tuple(answer.kernels.flags),
+        needs=tuple(answer.kernels.needs),
+        shapes=_shapes(model, asked.tp),
+        capability=answer.hardware.capability,
+        gpus=asked.gpus,
+        on_this_stack=not unchecked,
+        cache_variables={name: os.path.expanduser(value) for name, value in set_by_it if value},
+        notes=tuple(notes),
+        title=release.engine.title,
+        answered_by=answer.source,
+    ), findings

@@ -1,0 +1,106 @@
+"""The advisor that needs no engine: the recorded releases, the rules and our own arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from ...model import Memory, Note
+from ..engines import adapter_of
+from ..launch.command import Command
+from ..launch.hardware import Hardware
+from ..launch.model import Model
+from ..launch.problem import Problem, note
+from ..launch.settings import Settings, read
+from ..rules import records
+from ..rules.releases import Release
+from . import memory, model_rules, option_rules, selection
+from .advice import Answer
+
+BEAR_ON_MEMORY = (
+    *("tp", "pp", "dp", "gpus", "length", "fraction", "sequences", "batch"),
+    *("dtype", "kv_dtype", "quantisation", "experts", "devices", "inner"),
+)
+
+
+def _unset(settings: Settings) -> Iterator[tuple[Note, bool]]:
+    """A note for each unknown value that matters, and whether memory depends on it."""
+    for name in (*BEAR_ON_MEMORY, "attention", "speculation"):
+        if (option := settings.option(name)) and (word := option.unknown):
+            why = {"$(": "is never run"}.get(word[:2], "is not set")
+            why = "is a placeholder" if word.startswith("<") else why
+            yield (
+                note("unknown-value", word=word, why=why, option=option.typed),
+                name in BEAR_ON_MEMORY,
+            )
+    for loose in settings.loose:
+        if loose.unknown and loose != settings.model:
+            yield note("unknown-word", word=loose.unknown), True
+    name, why = "CUDA_VISIBLE_DEVICES", "has no known value"
+    if (devices := settings.command.variables.get(name)) and devices.unknown:
+        yield note("unknown-value", word=devices.unknown, why=why, option=name), True
+
+
+@dataclass(frozen=True)
+class Tables:
+    releases: Mapping[str, Release]
+    will_list_binaries: bool  # checks will follow, which outrank the table of published wheels
+    source: ClassVar[str] = "tables"
+
+    def read(self, command: Command) -> Settings:
+        return read(command, {name: release.version for name, release in self.releases.items()})
+
+    def ask(self, settings: Settings, model: Model | None, gpu: Hardware) -> Answer:
+        """By each recorded release beside this one. What they do not all say is only a note."""
+        engine, version = settings.serving, settings.version
+        near = records.neighbours(engine, version)
+        each = [self._by_record(replace(settings, as_of=release), model, gpu) for release in near]
+        is_outside, is_older = (
+            records.is_outside(engine, version),
+            records.is_older(engine, version),
+        )
+
+        def is_sure(one: Problem) -> bool:
+            shared = ((one.id, one.title) in {(p.id, p.title) for p in a.problems} for a in each)
+            return all(shared) and not (is_older or (is_outside and one.by_name))
+
+        notes = [said for answer in each for said in answer.notes]
+        notes += [
+            note("unrecorded-release", version=version, release=release, quote=problem.quote)
+            for release, answer in zip(near, each, strict=True)
+            for problem in answer.problems
+            if not is_sure(problem)
+        ]
+        first, sized = each[0], each[0].memory
+        if sized.fit is not (None if is_older else each[-1].memory.fit):
+            why = f"{' and '.join(near)} differ on whether it fits"
+            why = f"{version} is older than every recorded release" if is_older else why
+            notes.append(note("no-memory-estimate", why=why))
+            sized = replace(sized, fit=None, shortage="")
+        sure = list(filter(is_sure, first.problems))
+        return replace(first, problems=sure, memory=sized, notes=[*dict.fromkeys(notes)])
+
+    def _by_record(self, settings: Settings, model: Model | None, gpu: Hardware) -> Answer:
+        dtype = adapter_of(settings.serving).dtype(settings, model, gpu.has_bfloat16)
+        kernels = selection.kernels_of(settings, model, gpu.capability, dtype)
+        problems = list(option_rules.problems(settings))
+        # An option that the parser stops at is one problem, whatever else is said of it.
+        refused = {problem.fields.get("option") for problem in problems}
+        kernels.flags = {f: o for f, o in kernels.flags.items() if not (o and o.typed in refused)}
+        problems += selection.ruled_out(
+            settings, kernels, self.releases, gpu.capability, self.will_list_binaries
+        )
+        problems += model_rules.problems(settings, model, gpu, dtype)
+        if not any(problem.fields.get("option") == "--dtype" for problem in problems):
+            problems += model_rules.wants_float16(settings, list(kernels.flags), dtype)
+        unset = dict(_unset(settings))
+        notes = [*unset, *kernels.notes, *filter(None, [gpu.note])]
+        if strangers := option_rules.strangers(settings):
+            notes.append(note("unknown-options", options=", ".join(strangers)))
+        sized = Memory()
+        if model and settings.engine and not any(unset.values()):
+            sized = memory.estimate(settings, model, gpu, notes)
+        if gpu.capability is None:
+            notes.append(note("no-architecture"))
+        return Answer(self.source, settings, gpu, kernels, problems, sized, notes)

@@ -1,0 +1,1 @@
+"""Running gpuconform on other machines, and grouping their reports."""

@@ -1,0 +1,105 @@
+"""Grouping like machines, and saying how each group differs from the largest."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from ...model import DEFAULTS, SCHEMA, Change, Finding, Grade, Outcome, Report, Severity
+from ..core.outcome import unproved_gpus
+from ..machine import privacy
+from ..verdicts import comparison
+
+MOST_FINDINGS = 10
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A machine that gave no report."""
+
+    name: str
+    state: str
+    reason: str
+
+
+@dataclass
+class Group:
+    settings: dict[str, str]
+    results: dict[str, str]
+    findings: tuple[Finding, ...]
+    problem: str  # empty for sound machines
+    machines: list[str] = field(default_factory=list)
+    defaults: dict[str, str] = field(default_factory=dict)  # by engine and place
+
+
+@dataclass(frozen=True)
+class Shown:
+    machines: tuple[str, ...]
+    problem: str
+    about: str
+    defaults: dict[str, str]
+    findings: tuple[Finding, ...]
+    settings: tuple[Change, ...]  # from the largest group's to its own
+    results: tuple[Change, ...]
+
+
+@dataclass(frozen=True)
+class Fleet:
+    schema: int
+    missing: tuple[Missing, ...]
+    groups: tuple[Shown, ...]  # the largest last
+
+
+def _problem(report: Report) -> str:
+    outcomes = Counter(check.outcome for check in report.checks)
+    problems = {
+        "fault": any(finding.severity is Severity.FAULT for finding in report.findings),
+        "launch ruled out": report.launch and report.launch.verdict.rank <= Grade.FAILS.rank,
+        "cut short": not report.complete,
+        "error": outcomes[Outcome.ERROR],
+        "nothing tested": not outcomes[Outcome.PASSED],
+        "a GPU not tested": unproved_gpus(report),
+    }
+    return next((name for name, is_so in problems.items() if is_so), "")
+
+
+def _group(report: Report, clean: Callable[[str], str]) -> Group:
+    results = {"problem": _problem(report) or "none"}
+    results |= {clean(finding.title): finding.severity.value for finding in report.findings}
+    grades = comparison.grades(report)
+    results |= {f"{place}, {flag}": grade.value for (place, flag), grade in grades.items()}
+    defaults = {place: grade.value for (place, flag), grade in grades.items() if flag == DEFAULTS}
+    # A report may have been made with --no-redact.
+    settings = {
+        name: value if name.startswith("package ") else clean(value)
+        for name, value in comparison.settings(report).items()
+    }
+    findings = tuple(privacy.cleaned(f, clean) for f in report.findings[:MOST_FINDINGS])
+    return Group(settings, results, findings, _problem(report), defaults=defaults)
+
+
+def _shown(group: Group, usual: Group) -> Shown:
+    about = ("GPUs", "driver", "nvcc", "package torch")
+    return Shown(
+        machines=tuple(group.machines),
+        problem=group.problem,
+        about="; ".join(f"{n.split()[-1]} {group.settings.get(n, 'none')}" for n in about),
+        defaults=group.defaults,
+        findings=group.findings,
+        settings=comparison.differences(usual.settings, group.settings),
+        results=comparison.differences(usual.results, group.results),
+    )
+
+
+def merge(machines: Iterable[tuple[str, Report] | Missing], keep_details: bool) -> Fleet:
+    """Each report is dropped once it is read. Machines are alike in settings and in results."""
+    groups: dict[object, Group] = {}
+    missing, clean = [], privacy.cleaner(keep_details)
+    for machine in machines:
+        if isinstance(machine, Missing):
+            missing.append(machine)
+            continue
+        group = _group(machine[1], clean)
+        key = (frozenset(group.settings.items()), frozenset(group.results.items()))
+        groups.setdefault(key, group).machines.append(machine[0])
+    ordered = sorted(groups.values(), key=lambda group: (len(group.machines), not group.problem))
+    return Fleet(SCHEMA, tuple(missing), tuple(_shown(group, ordered[-1]) for group in ordered))

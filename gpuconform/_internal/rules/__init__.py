@@ -1,0 +1,1 @@
+"""The types and loaders of the tables in the engines' folders."""

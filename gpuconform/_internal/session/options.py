@@ -1,0 +1,193 @@
+"""The options of `pytest suites/` and `gpuconform run`, and the setup that they lead to."""
+
+import argparse
+import dataclasses
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from ...model import Depth, Kind, Report, Setup
+from ..core import architectures, stored
+from ..core.errors import InputError
+from ..harness import spare, survey
+from ..harness.advisor import installed_engine
+from ..harness.prober import PROBE_SECONDS, Prober
+from ..launch import arguments
+from ..launch.edits import without_secrets
+from ..launch.hardware import Described
+from ..launch.request import Request
+from ..machine import host
+from ..output import publishing
+from ..planning.plan import plan
+from ..rules import releases
+from . import journal
+from .journal import Earlier
+
+FOR_A_LAUNCH = ("model", "gpu_memory", "gpu_count", "host_memory")
+
+
+def add(option: Callable[..., object]) -> None:
+    def repeatable(name: str, metavar: str, text: str) -> None:
+        option(name, action="append", default=[], metavar=metavar, help=f"{text}; repeatable")
+
+    option("--gpu", action="store_true", default=None, help="run on every visible GPU")
+    option("--no-gpu", action="store_false", dest="gpu", default=None, help="run on no GPU")
+    repeatable("--arch", "sm_80", "compile for this architecture (default: the GPUs', else 80, 90)")
+    repeatable("--python", "PATH", "test this interpreter or environment (default: this one)")
+    repeatable("--engine", "NAME[==VERSION]", "judge this engine or release only")
+    option(
+        "--depth",
+        choices=[depth.value for depth in Depth],
+        default=Depth.STANDARD.value,
+        help="seconds, minutes, or everything from cold (default: standard)",
+    )
+    option("--launch", metavar="COMMAND", help="judge this launch, with only the checks it needs")
+    arguments.add(option)
+    option("--report-dir", default="reports", metavar="DIR", help="default: reports")
+    option("--resume", action="store_true", help="go on from the incomplete run in --report-dir")
+    option("--baseline", metavar="FILE", help="an earlier report.json: fail on regressions only")
+    option("--no-redact", action="store_true", help="keep names, paths and addresses in the files")
+    option(
+        "--probe-timeout",
+        type=float,
+        default=PROBE_SECONDS,
+        metavar="SECONDS",
+        help=f"when a probe counts as hung (default: {PROBE_SECONDS:g}; long builds get more)",
+    )
+    option(
+        "--spare-toolkit",
+        metavar="DIR",
+        help="where the local nvcc cannot build, make a toolkit in DIR and carry on with that",
+    )
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    gpu: bool
+    architectures: list[int | str]
+    pythons: list[str]
+    engines: dict[str, str | None]
+    launch: Request | None
+    depth: Depth
+    report_dir: Path
+    timeout: float
+    spare_toolkit: Path | None
+    baseline: Report | None
+    keep_details: bool
+    command: str
+    earlier: Earlier | None = None  # what --resume goes on from
+
+
+def _baseline(given: argparse.Namespace) -> Report | None:
+    if given.baseline is None:
+        return None
+    report = stored.read(given.baseline)
+    own = publishing.folder(given.report_dir, create=False) / "report.json"
+    if own.exists() and own.samefile(stored.file_of(given.baseline)):
+        raise InputError(f"--baseline {given.baseline}: this run would replace it, so give a copy")
+    if not report.complete:
+        raise InputError(f"--baseline {given.baseline}: that run was cut short")
+    return report
+
+
+def _command(given: argparse.Namespace) -> str:
+    """The same run, into a folder of its own."""
+    words = ["gpuconform", "run", "--gpu" if given.gpu else "--no-gpu", "-n0"]
+    options = {
+        "depth": [given.depth],
+        "python": map(survey.interpreter, given.python or [sys.executable]),
+        "launch": [given.launch and without_secrets(given.launch)],
+        **{name: getattr(given, name) for name in ("arch", "engine")},
+        **{name: [getattr(given, name)] for name in (*FOR_A_LAUNCH, "spare_toolkit")},
+        "report_dir": ["repeat"],
+    }
+    for name, values in options.items():
+        words += [w for v in values if v for w in (f"--{name.replace('_', '-')}", str(v))]
+    return shlex.join(words)
+
+
+def _launch(given: argparse.Namespace) -> Request | None:
+    if given.launch is None:
+        for name in FOR_A_LAUNCH:
+            if getattr(given, name) is not None:
+                raise InputError(f"--{name.replace('_', '-')} is for a launch: give --launch too")
+        return None
+    if len(given.python) > 1:
+        raise InputError("a launch is judged on one stack: give --python once")
+    described = Described.read(given.arch, given.gpu_memory, given.gpu_count, given.host_memory)
+    return Request.read(given.launch, given.model, described)
+
+
+def read(config: pytest.Config) -> RunOptions:
+    """Check the options before anything slow is done."""
+    given = config.option
+    if not given.probe_timeout > 0:
+        raise InputError(f"--probe-timeout {given.probe_timeout:g}: give a time above zero")
+    folder = publishing.folder(given.report_dir, create=not given.collectonly)
+    return RunOptions(
+        gpu=bool(given.gpu),
+        architectures=[architectures.parse_any(text) for text in given.arch],
+        pythons=[survey.interpreter(path) for path in given.python],
+        engines=releases.parse_choices(given.engine),
+        launch=_launch(given),
+        depth=Depth(given.depth),
+        report_dir=folder,
+        timeout=given.probe_timeout,
+        spare_toolkit=Path(given.spare_toolkit).expanduser().absolute()
+        if given.spare_toolkit
+        else None,
+        baseline=_baseline(given),
+        keep_details=given.no_redact,
+        command=_command(given),
+        earlier=journal.read(folder) if given.resume else None,
+    )
+
+
+def settle(wanted: RunOptions, scratch: Path) -> Setup:
+    prober = Prober(host.read(), wanted.depth, scratch, wanted.timeout)
+    prober.machine = survey.with_driver(prober, prober.machine)
+    stacks = survey.stacks(prober, wanted.pythons)
+    setup = Setup(prober.machine, stacks, (), wanted.depth, wanted.engines, command=wanted.command)
+    if wanted.launch:
+        setup = _for_launch(setup, wanted, wanted.launch, prober)
+    else:
+        targets = survey.targets(prober, prober.machine, wanted.gpu, wanted.architectures, stacks)
+        setup = dataclasses.replace(setup, targets=targets)
+    if folder := wanted.spare_toolkit:
+        stacks = tuple(spare.if_needed(prober, stack, setup.targets, folder) for stack in stacks)
+    return dataclasses.replace(setup, stacks=stacks)
+
+
+def _for_launch(setup: Setup, wanted: RunOptions, request: Request, prober: Prober) -> Setup:
+    """Its plan, and only the GPUs that it would use."""
+    gpus = setup.machine.gpus
+    advisors = installed_engine(prober, setup.stacks[0], request, wanted.engines)
+    launch, findings = plan(request, setup.stacks[0], wanted.engines, gpus, True, advisors)
+    if (visible := request.visible_devices()) is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible
+    is_another = (
+        gpus and wanted.architectures and launch.capability not in [g.capability for g in gpus]
+    )
+    use_gpu = wanted.gpu and not is_another
+    capability = launch.capability if launch.capability in architectures.SHARED_MEMORY else None
+    asked = [] if use_gpu else [capability or architectures.DEFAULT[0]]
+    found = survey.targets(prober, setup.machine, use_gpu, asked, setup.stacks)
+    used = [target for target in found if target.kind is Kind.DEVICE][: launch.gpus]
+    built = {*asked, *(device.capability for device in used)}
+    targets = [
+        t
+        for t in found
+        if t.kind is Kind.HOST or (t.kind is Kind.COMPILE and t.capability in built)
+    ]
+    return dataclasses.replace(
+        setup,
+        targets=(*targets, *used),
+        engines=request.engines(wanted.engines),
+        launch=launch,
+        launch_findings=findings,
+    )

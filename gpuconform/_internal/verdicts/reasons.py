@@ -1,0 +1,54 @@
+"""The reasons that go with a verdict."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from ...model import Check, Evidence, Grade, Note, Outcome
+from ..core.resources import table
+from ..core.wording import counted, listed
+from .status import NeedStatus
+
+_sentences = functools.cache(lambda: table("verdicts/reasons.toml"))
+
+
+def _reason(code: str, needs: Iterable[str] = (), detail: str = "") -> Note:
+    titles = list(dict.fromkeys(filter(None, needs)))
+    text = _sentences()[code].format(needs=listed(titles), detail=detail)
+    fields = {name: value for name, value in (("needs", titles), ("detail", detail)) if value}
+    return Note(code, text if text.endswith(".") else f"{text}.", fields)
+
+
+def _what_passed(checks: Sequence[Check]) -> list[Note]:
+    passed = [check for check in checks if check.outcome is Outcome.PASSED]
+    if on_gpu := sum(check.evidence is Evidence.DEVICE for check in passed):
+        return [_reason("passed-on-gpu", detail=counted(on_gpu, "check"))]
+    built = listed(check.target for check in passed if check.evidence is Evidence.COMPILED)
+    return [_reason("builds", detail=built)] if built else []
+
+
+def _open(statuses: Sequence[NeedStatus]) -> list[Note]:
+    titles: dict[tuple[str, str], list[str]] = defaultdict(list)
+    has_no_gpu = any(status.code == "no-gpu" for status in statuses)
+    for status in sorted(statuses, key=lambda status: status.code != "no-gpu"):
+        if not (has_no_gpu and status.code == "not-on-gpu"):
+            titles[status.code or "skipped", status.note].append(status.title)
+    return [_reason(code, needs, detail) for (code, detail), needs in titles.items()]
+
+
+def reasons_for(
+    grade: Grade, statuses: Sequence[NeedStatus], checks: Sequence[Check], left_out: Sequence[str]
+) -> list[Note]:
+    deciding = [status for status in statuses if status.grade is grade]
+    if grade is Grade.UNSUPPORTED:
+        return [
+            _reason(first.code or "ruled-out", [first.title], first.note) for first in deciding[:1]
+        ]
+    if grade is Grade.FAILS:
+        failed = [s for s in deciding if any(c.outcome is Outcome.FAILED for c in s.checks)]
+        return [_reason("broken", (status.title for status in failed or deciding))]
+    if grade is Grade.UNTESTED:
+        return _what_passed(checks) + _open(deciding)
+    titles = [status.title for status in deciding if grade is Grade.LIKELY]
+    lists = {"substitutes": titles, "unchecked-default": left_out}
+    return [_reason("all-passed"), *(_reason(code, of) for code, of in lists.items() if any(of))]

@@ -1,0 +1,54 @@
+"""gpuconform for programs. These print nothing and never exit. See docs/api.md."""
+
+import os
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from ._internal.commands import diff
+from ._internal.commands import explain as explaining
+from ._internal.commands import plan as planning
+from ._internal.core import stored
+from ._internal.core.errors import InputError
+from ._internal.launch.hardware import Described
+from ._internal.launch.request import Request
+from .model import Comparison, Explanation, Plan, Report
+
+__all__ = ["InputError", "compare", "explain", "plan", "read_report"]
+
+Path = str | os.PathLike[str]
+
+
+def plan(
+    command: str,
+    *,
+    model: Path | None = None,
+    engine: str | Iterable[str] = (),
+    python: Path | None = None,
+    arch: str | None = None,
+    gpu_memory: str | None = None,
+    gpu_count: int | None = None,
+    host_memory: str | None = None,
+) -> Plan:
+    """Whether a launch command will start. The keywords are the options of `gpuconform plan`."""
+    described = Described.read([arch] if arch else [], gpu_memory, gpu_count, host_memory)
+    request = Request.read(command, None if model is None else os.fspath(model), described)
+    engines = [engine] if isinstance(engine, str) else engine
+    return planning.answer(request, engines, os.fspath(python) if python else None)
+
+
+def explain(log: Path | BinaryIO) -> Explanation:
+    """What stopped a launch, from its log: a path, or a file that is open for bytes."""
+    if isinstance(log, str | os.PathLike):
+        return explaining.read(os.fspath(log))
+    return explaining.explain(log)
+
+
+def read_report(path: Path) -> Report:
+    """A report.json, or its folder, from this release or an earlier one."""
+    return stored.read(os.fspath(path))
+
+
+def compare(old: Report | Path, new: Report | Path) -> Comparison:
+    """What got worse or better. `old` must be a complete run."""
+    before, after = (one if isinstance(one, Report) else read_report(one) for one in (old, new))
+    return diff.against_baseline(before, after)

@@ -1,1 +1,0 @@
-"""Every output for people, each made from the report alone."""

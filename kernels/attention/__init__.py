@@ -1,0 +1,1 @@
+"""Attention kernels, with their inputs and reference."""

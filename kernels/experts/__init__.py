@@ -1,0 +1,1 @@
+"""Kernels in which tokens take different weights: routed experts, and LoRA."""

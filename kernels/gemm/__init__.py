@@ -1,0 +1,1 @@
+"""Matrix products in each format, with their inputs and references."""

@@ -1,0 +1,1 @@
+"""CUDA graphs, torch.compile, and the custom ops that it traces."""

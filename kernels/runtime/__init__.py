@@ -1,0 +1,1 @@
+"""The worker, and what every probe is built from."""

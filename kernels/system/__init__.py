@@ -1,0 +1,1 @@
+"""The driver, the host, the installed files, and moving data between GPUs."""

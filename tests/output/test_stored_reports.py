@@ -1,0 +1,71 @@
+"""A report that a release stored must open whole in every later one."""
+
+import json
+import re
+import subprocess
+
+import jsonschema
+import pytest
+
+from gpuconform._internal.commands import schema
+from gpuconform._internal.core import serial, stored
+from gpuconform._internal.output import publishing
+
+from .. import lab, running
+
+SCHEMA_1 = lab.ROOT / "tests" / "stored" / "schema-1.json"  # a real run. Never remake it.
+EXAMPLE = lab.ROOT / "reports" / "example" / "report.json"
+PUBLISHED = lab.ROOT / "docs" / "report.schema.json"
+
+
+def is_within(old, new):
+    if isinstance(old, dict):
+        return all(key in new and is_within(old[key], new[key]) for key in old)
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
+    return old == new
+
+
+@pytest.mark.parametrize(
+    ("path", "words"), [(SCHEMA_1, "nvcc is too old"), (EXAMPLE, "gpu0|passed on the GPU")]
+)
+def test_a_stored_report_loses_nothing_and_renders(path, words):
+    plain, report = json.loads(path.read_text()), stored.read(str(path))
+    jsonschema.validate(plain, json.loads(PUBLISHED.read_text()))
+    assert is_within(plain, serial.dump(report))
+    assert all(re.search(words, text) for text in publishing.files_of(report).values())
+
+
+def test_the_published_schema_is_current_and_can_refuse(healthy):
+    assert PUBLISHED.read_text() == schema.render()
+    validator = jsonschema.Draft202012Validator(json.loads(schema.render()))
+    validator.validate(healthy.report)
+    assert not validator.is_valid(healthy.report | {"checks": [{"id": "x"}]})
+
+
+def test_keys_that_a_later_release_adds_are_passed_over():
+    text = SCHEMA_1.read_text()
+    later = text.replace('"need":', '"colour": [1], "need":')
+    assert stored.parse(later.encode()) == stored.parse(text.encode())
+
+
+@pytest.mark.parametrize("command", ["diff", "merge"])
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda text: text[:5000], "cut short"),
+        (lambda text: text.replace('"schema": 1', '"schema": 2'), "upgrade gpuconform"),
+        (lambda text: text + " " * 64 * 10**6, "over 64 MB"),
+        (lambda text: "[]", "not a report"),
+        (lambda text: text.replace('"checks": [', '"checks": [7,', 1), "checks: 7 is of the wrong"),
+        (lambda text: text.replace('"machine":', '"mashine":'), "'machine'"),
+    ],
+)
+def test_a_bad_report_is_named(tmp_path, command, spoil, words):
+    bad = tmp_path / "bad.json"
+    bad.write_text(spoil(SCHEMA_1.read_text()))
+    into = [f"--report-dir={tmp_path}"] * (command == "merge")
+    arguments = [*running.COMMAND, command, SCHEMA_1, bad, *into]
+    done = subprocess.run(arguments, capture_output=True, text=True, cwd=lab.ROOT)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, f"{bad}: " in line, words in line) == (4, True, True), line

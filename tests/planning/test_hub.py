@@ -1,0 +1,75 @@
+"""A model's config by its id, with the settings of the command itself. The hub is a local mock."""
+
+import http.server
+import json
+import os
+import subprocess
+import threading
+
+import pytest
+
+from .. import lab, models, running
+
+
+@pytest.fixture
+def hub():
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.asked.append(self.path)
+            is_allowed = self.headers["Authorization"] == "Bearer hf_right"
+            self.send_response(503 if "/down/" in self.path else 200 if is_allowed else 401)
+            self.end_headers()
+            self.wfile.write(json.dumps(models.QWEN_7B).encode())
+
+        def log_message(self, *args):
+            pass
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+    server.asked = []
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def planned(hub, home, command):
+    env = {"PATH": os.environ["PATH"], "HOME": str(home)}
+    env["HF_ENDPOINT"] = f"http://127.0.0.1:{hub.server_port}"
+    words = [*running.COMMAND, "plan", command, "--json", "--arch=90", "--gpu-memory=80GiB"]
+    done = subprocess.run(words, capture_output=True, text=True, cwd=lab.ROOT, env=env)
+    assert (done.stderr, "hf_right" in done.stdout) == ("", False)
+    launch = json.loads(done.stdout)["launch"]
+    return launch["memory"]["fit"], " ".join(launch["unjudged"])
+
+
+@pytest.mark.parametrize(
+    ("command", "fit", "note"),
+    [
+        ("HF_TOKEN=hf_right vllm serve org/m", "fits", ""),
+        ("vllm serve org/m --hf-token hf_right", "fits", ""),
+        ("docker run -e HF_TOKEN=hf_right vllm/vllm-openai org/m", "fits", ""),
+        ("vllm serve org/m", None, "set HF_TOKEN"),
+        ("HF_HUB_DISABLE_IMPLICIT_TOKEN=1 HF_TOKEN=hf_right vllm serve org/m", None, "refused"),
+        ("vllm serve org/down", None, "HTTP 503"),
+    ],
+)
+def test_the_hub_is_asked_once_with_the_commands_token(hub, tmp_path, command, fit, note):
+    found, notes = planned(hub, tmp_path, command)
+    assert (found, note in notes, len(hub.asked)) == (fit, True, 1), notes
+
+
+@pytest.mark.parametrize(
+    ("command", "fit"),
+    [
+        ("HF_HOME={0} vllm serve org/m", "fits"),
+        ("vllm serve org/m --download-dir {0}/hub", "fits"),
+        ("sglang serve --model org/m --download-dir {0}/hub", "fits"),
+        ("docker run -v {0}:/hf -e HF_HOME=/hf vllm/vllm-openai org/m", "fits"),
+        ("HF_HUB_OFFLINE=1 vllm serve org/m", None),
+    ],
+)
+def test_the_commands_own_cache_is_read_and_the_hub_is_left_alone(hub, tmp_path, command, fit):
+    snapshot = tmp_path / "hf" / "hub" / "models--org--m" / "snapshots" / "main"
+    snapshot.mkdir(parents=True)
+    (snapshot / "config.json").write_text(json.dumps(models.QWEN_7B))
+    assert (planned(hub, tmp_path, command.format(tmp_path / "hf"))[0], hub.asked) == (fit, [])
