@@ -352,6 +352,7 @@ class Verdict:
     findings: tuple[str, ...] = ()
     reasons: tuple[Note, ...] = ()  # `reason`, with codes
     part: str = ""  # of the engine's work that the flag changes
+    assumed: bool = True  # neither installed nor named, the engine is taken at its newest release
 
 
 @dataclass(frozen=True)

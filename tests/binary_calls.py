@@ -15,7 +15,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 runpy.run_path(os.path.join(os.path.dirname(__file__), "..", "kernels", "__main__.py"))
 ours = {
     name: importlib.import_module(f"_gpuconform_kernels.{name}")
-    for name in ("bench", "probe", "engines.problems", "engines.calling", f"engines.{sys.argv[1]}")
+    for name in (
+        "runtime.bench",
+        "runtime.probe",
+        "engines.problems",
+        "engines.calling",
+        f"engines.{sys.argv[1]}",
+    )
 }
 
 
@@ -47,13 +53,13 @@ class Recorder(TorchDispatchMode):
         raise Reached
 
 
-place = ours["probe"].Place("host", 80)
+place = ours["runtime.probe"].Place("host", 80)
 adapter = ours[f"engines.{sys.argv[1]}"]
 for places in adapter.IMPORTED:
     ours["engines.calling"].first_of(*places)
 found = {}
 for kernel in sys.argv[2:]:
-    bench = ours["bench"].Bench(place, torch.device("cpu"))
+    bench = ours["runtime.bench"].Bench(place, torch.device("cpu"))
     work = ours["engines.problems"].Work(bench, torch.float16, is_decode=True)
     with (
         getattr(adapter, "_describing", ours["engines.calling"].describing)(place),

@@ -75,7 +75,7 @@ def ids():
     return {
         "flags": flags,
         "checks": checks,
-        "needs": list(resources.table("data/needs.toml")),
+        "needs": list(resources.table("rules/needs.toml")),
         "findings": [fault.id for fault in catalogue.catalogue()],
     }
 

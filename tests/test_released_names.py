@@ -37,6 +37,7 @@ def broken(names):
                 yield f"{name} took ({old}), and takes {new}"
 
 
+@pytest.mark.stack
 def test_every_released_name_and_signature_is_kept():
     """In a process of its own, since the kernels import torch."""
     script = (

@@ -256,6 +256,7 @@ def test_bad_input_is_one_line_that_names_the_file(tmp_path, content, words):
         ),
     ],
 )
+@pytest.mark.stack
 def test_real_libraries_on_real_mounts(tmp_path, mount, code, cause):
     """These are the failures that the checks of caches foresee."""
     script = f"mount -t tmpfs -o {mount} none {tmp_path}; export HOME={tmp_path}"

@@ -1,5 +1,6 @@
 """Every entry of the catalogue, and the facts that tell entries apart."""
 
+import ast
 import ctypes
 import dataclasses
 import fnmatch
@@ -16,6 +17,7 @@ from gpuconform._internal.commands.explain import explain
 from gpuconform._internal.explain.prefilter import literals
 from gpuconform._internal.faults import findings
 from gpuconform._internal.faults.catalogue import Role, Source, catalogue
+from gpuconform._internal.harness.expectation import Mismatch
 from gpuconform._internal.harness.remedies import REMEDIES
 from gpuconform._internal.machine import circumstances, limits
 from gpuconform.model import Check, Evidence, Fix, Gpu, Machine, Outcome
@@ -38,7 +40,7 @@ def test_each_example_is_told_as_its_own_entry_alone(fault):
     for example in fault.examples:
         assert causes(example) == [fault.id]
         if fault.is_for(Source.SUITE):
-            assert findings.diagnose(example, "", {}, "").finding.id == fault.id
+            assert findings.identify(example, "", {}, "").finding.id == fault.id
 
 
 def test_patterns_can_be_ruled_out_by_their_words_and_have_bounds():
@@ -51,7 +53,7 @@ def test_patterns_can_be_ruled_out_by_their_words_and_have_bounds():
     ("pattern", "runs"),
     [
         (r"ab?c\.d", ["c.d", "a"]),
-        ("a(b|c)d+e", ["a", "d", "e"]),
+        ("a(b|c)d+e", ["a", "e"]),
         ("a|b", []),
         (r"[(|]x\d{2}", ["x"]),
     ],
@@ -95,6 +97,7 @@ CODES = {
 }  # fmt: skip
 
 
+@pytest.mark.stack
 def test_cuda_errors_in_the_real_runtimes_words():
     runtime = ctypes.CDLL(
         str(next(Path(site.getsitepackages()[0]).glob("nvidia/*/lib/libcudart.so*")))
@@ -122,7 +125,7 @@ def test_device_files_tell_driver_faults_apart(tmp_path, monkeypatch, files, cod
     monkeypatch.setattr(circumstances.os, "access", lambda path, mode: f"{path.name}!" not in files)
     facts = circumstances.facts(Machine(gpus=(Gpu(0, "A GPU", 80),)), {"CUDA_VISIBLE_DEVICES": "0"})
     assert (
-        findings.diagnose(f"cuInit returned CUDA error {code}", "", facts, "").finding.id == cause
+        findings.identify(f"cuInit returned CUDA error {code}", "", facts, "").finding.id == cause
     )
 
 
@@ -154,12 +157,29 @@ def test_a_cache_on_nfs_is_a_finding():
     assert found["file_system"] == "proc"
     cache = test_caches.Cache("triton", "Triton", "/home/x", "TRITON_CACHE_DIR")
     assert not test_caches.networked(cache, found)
-    words = test_caches.networked(cache, {"file_system": "nfs4"})
-    assert findings.diagnose(f"a cache {words}", "", {}, "").finding.id == "cache-network"
+    found["file_system"] = "nfs4"
+    with pytest.raises(Mismatch, match=r"/home/x \(nfs4\)") as raised:
+        test_caches.expect_no(test_caches.networked(cache, found), cache, found)
+    assert raised.value.code == "cache-network"
+
+
+def test_every_code_that_a_check_fails_with_is_a_known_fault():
+    trees = [ast.parse(path.read_text()) for path in lab.ROOT.glob("suites/*.py")]
+    trees += [ast.parse(path.read_text()) for path in lab.ROOT.glob("gpuconform/**/harness/*.py")]
+    calls = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    codes = {
+        node.value
+        for call in calls
+        if getattr(call.func, "id", "") == "expect"
+        for node in [call.args[1]]
+        if isinstance(node, ast.Constant)
+    }
+    assert len(codes) > 20
+    assert {*codes, *test_caches.QUOTES} - {fault.id for fault in catalogue(Source.SUITE)} == set()
 
 
 @pytest.mark.parametrize(("second", "verified"), [("a", True), ("b", False), (None, False)])
-def test_a_fix_is_verified_only_if_it_mended_every_check(second, verified):
+def test_a_fix_is_verified_only_if_it_fixed_every_check(second, verified):
     results = constructed.results()
     check = Check("one", "flashinfer.jit", "env", "gpu0", Evidence.DEVICE, Outcome.FAILED)
     results.add(check, constructed.FINDING, Fix("Do it.", "a"))

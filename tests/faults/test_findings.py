@@ -19,7 +19,7 @@ from ..constructed import STACK
 
 
 def diagnose(message, log="", **facts):
-    return findings.diagnose(message, log, facts, "a probe").finding
+    return findings.identify(message, log, facts, "a probe").finding
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,8 @@ def test_entries_use_only_facts_that_exist(fault):
     def fields(*texts):
         return {field for t in texts for _, field, _, _ in string.Formatter().parse(t) if field}
 
-    always = set.intersection(*(set(re.compile(p).groupindex) for p in fault.patterns)) | {"doing"}
+    groups = [set(re.compile(p).groupindex) for p in fault.patterns] or [set()]
+    always = set.intersection(*groups) | {"doing"}
     assert fields(fault.title, fault.cause, fault.fix) <= always
     known = {*findings.facts_of(Machine(compiler="c", driver_cuda="13"), STACK), *always}
     known |= {"python_version", "torch", "triton", "flashinfer", "torch_cuda"}
@@ -125,4 +126,4 @@ def test_a_gpu_with_no_driver_is_seen_on_pci(tmp_path, kind, found):
     ],
 )
 def test_a_full_or_unsuited_gpu_is_not_blamed(message, outcome):
-    assert findings.diagnose(message, "", {}, "").outcome == outcome
+    assert findings.identify(message, "", {}, "").outcome == outcome

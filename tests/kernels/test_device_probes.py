@@ -25,9 +25,9 @@ from .. import lab
 
 HOST = Place("host")
 REPLAYS = """
-from gpuconform.tolerances import assert_within_tolerance
-from kernels import capturing, graphs
-from kernels.probe import Place
+from gpuconform._internal.harness.tolerances import assert_within_tolerance
+from kernels.graph import capturing, graphs
+from kernels.runtime.probe import Place
 
 def stale(step):
     step()

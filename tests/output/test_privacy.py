@@ -77,6 +77,7 @@ def test_no_file_holds_a_secret_a_name_or_live_markup(planted, browser):
     assert "nvcc fatal" in tab.locator("#results-table").text_content()
 
 
+@pytest.mark.stack
 def test_no_redact_keeps_the_details_and_never_the_secrets(planted):
     _, files = planted("--no-redact")
     assert [word for word in DETAILS if word not in files["report.json"]] == []
@@ -102,7 +103,8 @@ def test_hiding_twice_changes_nothing():
 
 def test_a_user_named_as_an_engine_is_hidden_only_as_a_user():
     code = (
-        "from gpuconform.privacy import anonymous as a; print(a('vllm serve, vllm@x /home/vllm/a'))"
+        "from gpuconform._internal.machine.privacy import anonymous as a\n"
+        "print(a('vllm serve, vllm@x /home/vllm/a'))"
     )
     printed = lab.call(sys.executable, "-c", code, env={**os.environ, "USER": "vllm"}, cwd=lab.ROOT)
     assert printed == "vllm serve, USER@x /home/USER/a\n"

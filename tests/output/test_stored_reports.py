@@ -57,8 +57,8 @@ def test_keys_that_a_later_release_adds_are_passed_over():
         (lambda text: text.replace('"schema": 1', '"schema": 2'), "upgrade gpuconform"),
         (lambda text: text + " " * 64 * 10**6, "over 64 MB"),
         (lambda text: "[]", "not a report"),
-        (lambda text: text.replace('"checks": [', '"checks": [7,', 1), "checks: 7 is of the wrong"),
-        (lambda text: text.replace('"machine":', '"mashine":'), "'machine'"),
+        (lambda text: text.replace('"checks": [', '"checks": [7,', 1), "at `$.checks[0]`"),
+        (lambda text: text.replace('"machine":', '"mashine":'), "field `machine`"),
     ],
 )
 def test_a_bad_report_is_named(tmp_path, command, spoil, words):

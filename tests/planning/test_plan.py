@@ -281,7 +281,7 @@ def test_sound_launches_are_not_blamed(plan, command, model, options):
 def test_what_is_not_modelled_gets_no_number(plan, flag):
     found = plan(f"{VLLM} {flag}", models.R1)
     assert (found["verdict"], found["memory"]["weights_bytes"]) == ("untested", None)
-    assert any(note.startswith("Memory is not judged") for note in found["unjudged"])
+    assert any(note.startswith("There is no memory estimate") for note in found["unjudged"])
 
 
 def test_a_misspelt_option_and_a_model_newer_than_the_engine_get_notes(plan):
@@ -371,5 +371,5 @@ def test_plan_imports_neither_torch_nor_pytest():
     command = [sys.executable, "-X", "importtime", "-m", "gpuconform", "plan", "-"]
     done = subprocess.run(command, input=VLLM, capture_output=True, text=True, cwd=lab.ROOT)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert (done.returncode, "gpuconform.launch.plan" in imported) == (0, True)
+    assert (done.returncode, "gpuconform._internal.planning.plan" in imported) == (0, True)
     assert not {"torch", "pytest"} & imported

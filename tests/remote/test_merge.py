@@ -4,7 +4,7 @@ import dataclasses
 import json
 
 from gpuconform import cli
-from gpuconform._internal.commands import fleet
+from gpuconform._internal.commands import merge
 from gpuconform._internal.output import publishing
 
 from .. import constructed
@@ -55,7 +55,7 @@ def test_details_that_a_report_kept_stay_off_the_page(tmp_path):
 
 
 def test_a_page_that_would_be_too_large_keeps_every_machine(tmp_path, monkeypatch):
-    monkeypatch.setattr(fleet, "MOST_PAGE_BYTES", 25_000)
+    monkeypatch.setattr(merge, "MOST_PAGE_BYTES", 25_000)
     merged(tmp_path, **{f"node{n}": constructed.report(packages={"a": str(n)}) for n in range(30)})
     page = (tmp_path / "fleet.html").read_text()
     assert len(page) <= 25_000

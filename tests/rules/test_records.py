@@ -8,12 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
+from gpuconform._internal.core.resources import ENGINES
+from gpuconform._internal.harness.advisor import InstalledEngine
 from gpuconform._internal.launch.hardware import Described
 from gpuconform._internal.launch.request import Request
 from gpuconform._internal.planning.plan import plan
 from gpuconform._internal.rules import engines, records
 from gpuconform._internal.rules.profiles import NAMES
 from gpuconform._internal.rules.records import Record
+from gpuconform._internal.rules.releases import releases_in
 from gpuconform.model import Stack
 from recorder import __main__ as recorder
 from recorder import package, source, store
@@ -25,7 +28,9 @@ from ..constructed import gpu, report, verdict
 def planned(command, release, capability=90, own=None, model=None):
     request = Request.read(command, model, Described(capability, 80 * 2**30))
     name = request.command.engine
-    return plan(request, Stack("", ""), {name: release}, (), own=own)[0]
+    stack, chosen = Stack("", ""), {name: release}
+    installed = [InstalledEngine(releases_in(stack, chosen), False, own)] if own else []
+    return plan(request, stack, chosen, (), advisors=installed)[0]
 
 
 def test_every_minor_release_of_vllm_is_recorded_and_each_parser_ran():
@@ -33,7 +38,7 @@ def test_every_minor_release_of_vllm_is_recorded_and_each_parser_ran():
     assert {"0.4.4", "1.0.1"} < set(records.recorded("sglang"))
     for name in NAMES[:3]:
         assert all(records.record(name, r).lists_every_option for r in records.recorded(name))
-    assert sum(file.stat().st_size for file in records.FOLDER.iterdir()) < 400_000
+    assert sum(file.stat().st_size for file in ENGINES.glob("*/releases.json")) < 400_000
 
 
 @pytest.mark.parametrize(
@@ -99,7 +104,9 @@ def test_the_recorder_reads_a_wheel_and_sees_a_record_that_differs(tmp_path, cap
     options = {"--n-gpu": "value", "-n": "value", "--on": "switch"}
     assert source.read(release) == {"option": options, "pin": {"torch": ">=2"}}
     assert recorder.save(release, {}, tmp_path, check_only=False)
-    assert json.loads((tmp_path / "xinference.json").read_text())["releases"] == ["9.0"]
+    assert json.loads((tmp_path / "xinference" / "releases.json").read_text())["releases"] == [
+        "9.0"
+    ]
     assert not recorder.save(release, {"option": {"--n-gpu": "value"}}, tmp_path, check_only=True)
     assert "option --on: recorded as switch, and it says None" in capsys.readouterr().out
 
@@ -168,7 +175,7 @@ def test_a_guess_never_condemns_a_row():
         "untested",
         True,
     )
-    assert "judged by 0.20.2 and 0.21.0" in between.note
+    assert "what 0.20.2 and 0.21.0 agree on" in between.note
     assert row("0.21.5", "defaults").verdict == "likely"
     assert row("0.12.5", "--moe-backend triton").verdict == "unsupported"
     assert row("0.16.5", "--moe-backend triton").verdict == "untested"
@@ -182,14 +189,13 @@ def test_the_installed_engine_outranks_its_record():
         how = {"packages": {"vllm": "0.13.0"}, "metrics": word}
         assert verdict(report([gpu(75)], **how), "vllm", flag).verdict == "unsupported"
         found = verdict(report([gpu(75)], also=["vllm.word"], **how), "vllm", flag)
-        assert (found.verdict, "the installed engine accepts it" in found.reason) == (
-            "untested",
-            True,
-        )
+        assert found.verdict == "untested"
+        assert "engine-accepts" in [reason.code for reason in found.reasons]
 
     fork, command = records.record("vllm", "0.17.1"), "vllm serve /m --swap-space 4 -q gguf"
     assert len(planned(command, "0.35.0").findings) == 2
-    assert planned(command, "0.35.0", own=fork).findings == ()
+    asked = planned(command, "0.35.0", own=fork)
+    assert (asked.findings, asked.answered_by) == ((), "engine")
     assert planned("vllm serve /m --device-ids 0", "9.0", own=fork).verdict == "fails"
 
 

@@ -43,6 +43,7 @@ def test_selecting_nothing_is_not_a_pass(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "message"), [("full", "is not empty"), ("a b", "with a space")])
+@pytest.mark.stack
 def test_toolkit_refuses_a_folder_and_keeps_what_it_holds(tmp_path, name, message):
     (tmp_path / name).mkdir()
     (tmp_path / name / "mine").touch()

@@ -97,9 +97,10 @@ def test_a_fault_is_known_by_its_id_and_checks_and_not_by_its_title():
 
     assert new_faults(having("cuda.graphs", title="Reworded", id="broken-2")) == []
     assert new_faults(having("cuda.graphs", id="another")) == ["It is broken"]
-    assert new_faults(having("moe.fp8_block")) == ["It is broken"]
+    assert new_faults(having("torch.compile")) == ["It is broken"]
 
 
+@pytest.mark.stack
 def test_a_released_baseline_is_judged_again_so_a_corrected_rule_shows_as_that(tmp_path):
     """That release failed this vLLM for an nvcc that it never calls, and refused flags it has."""
     old = lab.ROOT / "tests" / "stored" / "vllm-0.17.1-nvcc-12.1.json"
@@ -216,6 +217,12 @@ def test_a_path_given_to_pytests_own_plugins_gets_our_file(tmp_path):
     result = running.run(tmp_path / "out", *CACHES, *options)
     for theirs, ours in (("r.html", "report.html"), ("r.xml", "junit.xml")):
         assert (tmp_path / "a" / theirs).read_text() == (result.folder / ours).read_text()
+
+
+@pytest.mark.parametrize("named", [{}, {"sglang": None}, {"sglang": "1.0.1"}])
+def test_judging_again_keeps_a_named_release_apart_from_an_assumed_one(named):
+    made = constructed.report(engines=named and named | {"xinference": None})
+    assert judging.again(made).verdicts == made.verdicts
 
 
 def released(report):

@@ -106,6 +106,7 @@ def test_a_run_in_pieces_gives_the_report_of_a_whole_one(pieces, number, workers
 
 
 @pytest.mark.xdist_group("pieces")
+@pytest.mark.stack
 def test_resume_refuses_another_run_and_says_what_changed(pieces):
     process, finish = pieces.stuck()
     process.terminate()

@@ -89,7 +89,7 @@ def test_on_hip_a_flag_can_fail_and_is_otherwise_untested():
     made = report(card, {"schema/list_tensor": "failed", "flashinfer.jit": "unsupported"}, **how)
     assert {v.flag for v in made.verdicts if v.verdict is not Grade.UNTESTED} == {"--enable-lora"}
     assert verdict(made, "vllm", "--enable-lora").verdict == "fails"
-    assert "its rules are for CUDA" in verdict(made, "vllm").reason
+    assert "are for CUDA, not HIP" in verdict(made, "vllm").reason
 
 
 def test_the_page_of_untested_flags_is_current():

@@ -18,16 +18,16 @@ OWN = ["vllm.package", "vllm.flash_attn/bfloat16"]
 GOOD = {Grade.WORKS, Grade.LIKELY}
 
 
-def test_stand_ins_give_likely():
+def test_substitute_kernels_give_likely():
     found = verdict(report(packages=VLLM), "vllm", BF16)
     assert found.verdict == "likely"
-    assert "only through stand-ins: the engine's own package and the engine's Flash" in found.reason
+    assert "only with a substitute kernel: the engine's own package and" in found.reason
 
 
 def test_an_engine_that_is_not_installed_is_at_best_likely():
     found = verdict(report(also=OWN), "vllm", BF16)
     assert (found.verdict, found.installed) == ("likely", False)
-    assert found.note.startswith("Not installed")
+    assert found.note.startswith("It is not installed")
 
 
 def test_works_takes_every_need_through_the_installed_engine():
@@ -45,7 +45,7 @@ def test_works_takes_every_need_through_the_installed_engine():
         ("vllm", "0.9.2", 75, "--dtype float16", "xformers"),  # its only backend there
     ],
 )
-def test_stand_ins_do_not_hide_a_missing_package(engine, version, capability, flag, module):
+def test_substitutes_do_not_hide_a_missing_package(engine, version, capability, flag, module):
     def found(modules, packages):
         how = {"engines": {engine: version}, "modules": modules, "packages": packages}
         return verdict(report([gpu(capability)], **how), engine, flag)
@@ -61,7 +61,7 @@ def test_stand_ins_do_not_hide_a_missing_package(engine, version, capability, fl
 def test_a_need_with_no_suite_leaves_its_flag_untested():
     found = verdict(report(also=OWN, packages=VLLM), "vllm", "--moe-backend marlin")
     assert found.verdict == "untested"
-    assert "no suite" in found.reason
+    assert "has no check for" in found.reason
 
 
 @pytest.mark.parametrize("kind", [Kind.COMPILE, Kind.INTERPRETER])
@@ -174,7 +174,10 @@ def test_other_engines_answer_to_the_machine_alone():
 
 
 def test_a_release_newer_than_the_rules_says_so():
-    assert "Newer than the rules" in verdict(report(packages={"vllm": "9.0"}), "vllm").note
+    assert (
+        "Newer than every recorded release"
+        in verdict(report(packages={"vllm": "9.0"}), "vllm").note
+    )
 
 
 @pytest.mark.parametrize(
@@ -232,11 +235,11 @@ def test_gptq_is_no_better_than_the_marlin_kernel_that_it_uses():
         assert verdict(made, "vllm", f"--quantization {method}").verdict == "fails"
 
 
-def test_stand_ins_do_not_vouch_for_a_binary_with_no_code_for_the_gpu():
+def test_substitutes_do_not_vouch_for_a_binary_with_no_code_for_the_gpu():
     assert verdict(report([gpu(75)]), "sglang", "--dtype float16").verdict == "untested"
     assert verdict(report([gpu(80)]), "sglang", "--dtype float16").verdict == "likely"
     on_blackwell = verdict(report([gpu(120)]), "freetoken", "--attention-backend fa")
-    assert "FlashAttention 4" in on_blackwell.reason.partition("Not proved")[2]
+    assert "FlashAttention 4" in on_blackwell.reason.partition("Not checked")[2]
 
 
 def test_an_entry_point_that_moved_is_untested_whatever_its_stand_in_did():

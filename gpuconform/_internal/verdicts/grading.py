@@ -231,6 +231,7 @@ class Grader(Router):
             findings=tuple(dict.fromkeys(causes)),
             reasons=tuple(reasons),
             part=next((p.part for p in reversed(release.engine.path) if flag in p.flags), ""),
+            assumed=release.is_assumed,
         )
 
 

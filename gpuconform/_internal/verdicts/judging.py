@@ -42,6 +42,11 @@ def _has_rules(report: Report) -> bool:
     }
 
 
+def _version_named(row: Verdict) -> str | None:
+    is_newest = row.assumed and row.version == engines.engine(row.engine).newest
+    return None if row.installed or is_newest else row.version
+
+
 def again(report: Report) -> Report:
     """The same checks and releases under today's rules."""
     if not _has_rules(report):
@@ -51,7 +56,7 @@ def again(report: Report) -> Report:
         # Earlier releases did not look for the engines' modules.
         stack = dataclasses.replace(stack, modules=(*stack.modules, *{*NAMES} & {*stack.packages}))
         judged = (row for row in report.verdicts if row.judged and row.stack == stack.id)
-        chosen = {row.engine: None if row.installed else row.version for row in judged}
+        chosen = {row.engine: _version_named(row) for row in judged}
         if report.launch:  # whose rows are not judged where it runs in another stack
             chosen.setdefault(report.launch.engine, report.launch.version)
         rows += rows_of(
