@@ -239,7 +239,7 @@ def test_substitutes_do_not_vouch_for_a_binary_with_no_code_for_the_gpu():
     assert verdict(report([gpu(75)]), "sglang", "--dtype float16").verdict == "untested"
     assert verdict(report([gpu(80)]), "sglang", "--dtype float16").verdict == "likely"
     on_blackwell = verdict(report([gpu(120)]), "freetoken", "--attention-backend fa")
-    assert "FlashAttention 4" in on_blackwell.reason.partition("Not checked")[2]
+    assert "FlashAttention 4" in on_blackwell.reason.partition("has no check for")[2]
 
 
 def test_an_entry_point_that_moved_is_untested_whatever_its_stand_in_did():
