@@ -192,6 +192,7 @@ NAMES: dict[str, dict[str, str]] = {
         "Ledger": "_internal.verdicts.status:CheckIndex",
         "Ledger.standings": "_internal.verdicts.status:CheckIndex.statuses",
     },
+    "pins": {"of_gpu_packages": "_replaced:of_gpu_packages"},
     "plugin.options": {"Wanted": "_internal.session.options:RunOptions"},
     "prober": {"Prober.gate": "_internal.harness.prober:Prober.shared"},
     "render.page": {"PACKAGES": "_replaced:PACKAGES"},

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import re
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+from packaging.requirements import Requirement
 
 from ._internal.core import serial
 from ._internal.core.resources import table as _table
@@ -20,6 +22,7 @@ from ._internal.launch.model import Model
 from ._internal.launch.options import Option
 from ._internal.launch.problem import Problem
 from ._internal.launch.settings import Settings
+from ._internal.machine import pins
 from ._internal.output.titles import LIBRARIES
 from ._internal.planning import memory, model_rules, selection
 from ._internal.planning.advice import Context
@@ -118,6 +121,10 @@ def diagnose(message: str, log: str, facts: Mapping[str, str], doing: str) -> fi
     code = next((code for code, words in SENTENCES.items() if re.search(words, message)), "")
     ops = {"ops": ""} if message.startswith("rejected op ") else {}
     return findings.identify(message, log, {**ops, **facts}, doing, code)
+
+
+def of_gpu_packages(requirements: Iterable[str]) -> tuple[str, ...]:
+    return tuple(t for t in pins.readable(requirements) if pins.holds_gpu_code(Requirement(t).name))
 
 
 def accepts(self: Engine, path: Path, stack: Stack, capability: int | None) -> bool:

@@ -69,9 +69,7 @@ class Proves:
     full: Mapping[str, object] | None = None  # the cases that only depth `full` runs
     each: Cases | None = None  # values of the parameter `case`, which depend on the stack
     only: Callable[[Any, Target], bool] | None = None  # the targets that suit each case
-    sizes: Mapping[str, Sequence[Any]] = field(
-        default_factory=dict
-    )  # a launch's model replaces them
+    sizes: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # unless a model gives them
     on_host: bool = False  # the target only lends its architecture: nothing is compiled
 
     def runs_at(self, depth: Depth, params: Mapping[str, object], has_model: bool) -> bool:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kernels.runtime import results
 
 GIB = 2**30
-DEFAULT_SHARE = 0.9  # of a GPU's whole memory. With less free, someone else is using it.
+DEFAULT_SHARE = 0.9  # of a GPU's total memory. With less free, someone else is using it.
 
 
 def first_gpu(setup: Setup) -> list[Target]:

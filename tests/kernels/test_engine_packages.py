@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+from gpuconform import _replaced
 from gpuconform._internal.machine import pins
 from kernels.graph import ops
 from kernels.runtime.probe import Place
@@ -72,7 +73,7 @@ def decorated(x: torch.Tensor, y: set[int]) -> None: ...
     ],
 )
 def test_unmet_pins(packages, extra, unmet):
-    requires = {"engine": pins.of_gpu_packages(REQUIRES)}
+    requires = {"engine": _replaced.of_gpu_packages(REQUIRES)}
     stack = dataclasses.replace(
         STACK, python_version="3.12.1", packages=packages, requires=requires
     )

@@ -20,7 +20,7 @@ MODEL_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 class NotAtHand(Exception):
-    """There is no config to read, so only the flags can be judged."""
+    """There is no config to read, so only the flags can be checked."""
 
 
 @dataclass(frozen=True)

@@ -55,9 +55,7 @@ class Fault:
     only: Source | None = None
     when: str = ""  # a fact of the machine, without which the entry does not apply
     role: Role = Role.CAUSE
-    because: tuple[
-        str, ...
-    ] = ()  # globs of faults. In a log with one of them, this is its symptom.
+    because: tuple[str, ...] = ()  # globs of faults, whose symptom this is in a log that has one
     remedy: str = ""  # a function of remedies.py, which gives settings to try
     setting: dict[str, str] = field(default_factory=dict)  # for the remedy `setting`
     confirm: str = ""  # a command that looks for it on a machine

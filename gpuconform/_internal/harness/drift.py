@@ -32,9 +32,9 @@ def exact(
     if not (blamed and fault and found.id in VAGUE):
         return found
     # Packages are often downgraded together. A vendor's own torch must not be replaced in passing.
-    mended = [pin for pin in unmet if pin in blamed or not pins.holds_gpu_code(pin.name)]
+    to_install = [pin for pin in unmet if pin in blamed or not pins.holds_gpu_code(pin.name)]
     ranges = {
         "ranges": pins.described(blamed, stack.packages),
-        "unmet_words": shlex.join(map(str, mended)),
+        "unmet_words": shlex.join(map(str, to_install)),
     }
     return findings.finding_of(fault, found.quote, {**facts, **ranges})

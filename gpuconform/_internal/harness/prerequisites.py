@@ -64,8 +64,9 @@ PREREQUISITES = {
     "triton/bfloat16": _triton("bfloat16"),
     # Its import looks at the architecture, and refuses one that is too new for the toolkit.
     "flashinfer": _import("flashinfer", None),
+    # The test build: one small kernel through flashinfer's JIT. Check ids keep this name.
     "canary": Prerequisite(
         "jit.flashinfer_jit.canary", after=("flashinfer",), runs_on=Kind.COMPILE
     ),
-    **{name: gate for engine in NAMES for name, gate in _of_engine(engine).items()},
+    **{name: one for engine in NAMES for name, one in _of_engine(engine).items()},
 }

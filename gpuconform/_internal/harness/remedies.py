@@ -1,4 +1,4 @@
-"""Settings that might mend a fault, best first. A fault's `remedy` names a function here."""
+"""Settings that might fix a fault, best first. A fault's `remedy` names a function here."""
 
 import glob
 import os

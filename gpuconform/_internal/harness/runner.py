@@ -45,9 +45,7 @@ class Runner:
         self.facts: dict[str, str] = {}  # for a finding, beside those of the machine and stack
         self.logs: list[str] = []
         self._prober = prober
-        self._passed: set[str] = (
-            set()
-        )  # the prerequisites' families, which tell what builds the kernels
+        self._passed: set[str] = set()  # families of prerequisites, which tell what builds kernels
 
     @property
     def interpreted(self) -> bool:
@@ -189,11 +187,10 @@ class Runner:
         return self._prober.shared(self.stack, where, name, waiting)
 
     def _pass(self, name: str, waiting: Target) -> None:
-        if waiting.kind not in PREREQUISITES[name].guards or (
-            name == "driver" and self.stack.torch_hip
-        ):
+        is_cuda_on_hip = name == "driver" and self.stack.torch_hip
+        if is_cuda_on_hip or waiting.kind not in PREREQUISITES[name].guards:
             return
-        stop = self._judge(_doing(name), self._open(name, waiting), None)
+        stop = self._stop_of(_doing(name), self._open(name, waiting), None)
         if stop and stop.finding:
             raise Stop(Outcome.BLOCKED, f"blocked: {stop.finding.title}", stop.finding)
         if stop:
@@ -201,12 +198,12 @@ class Runner:
 
     def _take(self, doing: str, reply: Reply, toolkit: Toolkit | None = None) -> Metrics:
         self.logs.append(reply.log)
-        if stop := self._judge(doing, reply, toolkit):
+        if stop := self._stop_of(doing, reply, toolkit):
             raise stop
         self.metrics.update(reply.metrics)
         return self.metrics
 
-    def _judge(self, doing: str, reply: Reply, toolkit: Toolkit | None) -> Stop | None:
+    def _stop_of(self, doing: str, reply: Reply, toolkit: Toolkit | None) -> Stop | None:
         if reply.status == "ok":
             return None
         if reply.status == "skipped":

@@ -10,7 +10,7 @@ from ..core.errors import InputError
 from ..machine import toolkit_install, toolkits
 from .prober import Prober
 
-# Sampling needs a header that the canary does not.
+# Sampling needs a header that the test build does not.
 TRIALS: tuple[tuple[str, dict[str, str]], ...] = (
     ("jit.flashinfer_jit.canary", {}),
     ("jit.flashinfer_jit.header", {"name": "curand.h"}),

@@ -14,7 +14,7 @@ BUILDS = ("flashinfer.jit", "toolchain.cxx20")
 
 
 def _build_canary(trial: Runner) -> None:
-    """A toolkit or compiler that mends one check must not break flashinfer's builds."""
+    """A toolkit or compiler that fixes one check must not break flashinfer's builds."""
     if trial.where.capability and "flashinfer" in trial.stack.modules:
         trial.after("canary")
 

@@ -76,11 +76,8 @@ class Worker:
                     return dict(json.loads(line))
             elif code is not None:
                 how = f"was killed by {_signal(-code)}" if code < 0 else f"exited with code {code}"
-                return {
-                    "status": "crashed",
-                    "message": f"the worker process {how}",
-                    "code": "unexplained-crash",
-                }
+                message = f"the worker process {how}"
+                return {"status": "crashed", "message": message, "code": "unexplained-crash"}
             elif ready:
                 time.sleep(0.02)
         return None

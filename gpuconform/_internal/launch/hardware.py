@@ -35,7 +35,7 @@ class Described:
         cls, archs: list[str], gpu: str | None, count: int | None, host: str | None
     ) -> Described:
         if len(archs) > 1:
-            raise InputError("a launch is judged for one architecture: give --arch once")
+            raise InputError("a launch is planned for one architecture: give --arch once")
         if count is not None and count < 1:
             raise InputError(f"--gpu-count {count}: give a number above zero")
         return cls(

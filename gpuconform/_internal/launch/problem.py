@@ -53,15 +53,9 @@ def problem(
     **fields: Any,
 ) -> Problem:
     """In the words of messages.toml, or of the engine's own table."""
-    words = settings.profile.problems.get(code) or serial.build(
-        Wording, _messages()["problems"][code]
-    )
+    own = settings.profile.problems.get(code)
+    words = own or serial.build(Wording, _messages()["problems"][code])
     fields["engine"] = settings.title
     fields |= {"option": about.typed, "value": about.value} if about else {}
-    title, quote, cause, advice = (
-        text.format_map(fields).strip()
-        for text in (words.title, words.quote, words.cause, words.advice)
-    )
-    return Problem(
-        code.partition("/")[0], title, quote, cause, (*fix,), advice, grade, fields=fields
-    )
+    texts = {name: text.format_map(fields).strip() for name, text in vars(words).items()}
+    return Problem(code.partition("/")[0], edits=(*fix,), grade=grade, fields=fields, **texts)

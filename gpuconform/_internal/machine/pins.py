@@ -30,10 +30,6 @@ def holds_gpu_code(name: str) -> bool:
     return bool(GPU_PACKAGES.fullmatch(canonicalize_name(name)))
 
 
-def of_gpu_packages(requirements: Iterable[str]) -> tuple[str, ...]:
-    return tuple(t for t in readable(requirements) if holds_gpu_code(Requirement(t).name))
-
-
 def declared(
     stack: Stack, engine: str, needed: str, extras: Iterable[str]
 ) -> dict[str, Requirement]:

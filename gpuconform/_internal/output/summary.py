@@ -29,14 +29,9 @@ def headline(launch: Launch, has_run: bool) -> str:
         Fit.FITS: f"should fit, with about {launch.memory.kv_tokens or 0:,} tokens of KV cache",
         Fit.MARGINAL: "may run out of memory",
     }
-    outlook = outlooks.get(
-        launch.memory.fit or Fit.NO, "has no known problem, and its memory is not known"
-    )
-    doubt = (
-        "Not all that it needs was tested"
-        if has_run
-        else "This is an estimate, and nothing was run"
-    )
+    unknown = "has no known problem, but its memory use is not known"
+    outlook = outlooks.get(launch.memory.fit or Fit.NO, unknown)
+    doubt = "Not all that it needs was tested" if has_run else "This is an estimate: nothing ran"
     return f"This launch of {name} {outlook}. {doubt}"
 
 

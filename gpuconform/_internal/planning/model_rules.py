@@ -73,10 +73,12 @@ def _splitting(settings: Settings, model: Model | None, hardware: Hardware) -> I
         yield problem(settings, "gpu-count", None, fix, wanted=settings.gpus_here, visible=present)
     elif model and (found := unsplit(settings, model, tp)):
         fix = _smaller_tp(settings, model, tp)
-        can = found.fields.get("is_expert") and settings.is_in(
-            settings.profile.behaviour.expert_parallel
-        )
-        if can and not unsplit(settings.having({"ep": "on"}), model, tp):
+        can = settings.is_in(settings.profile.behaviour.expert_parallel)
+        if (
+            can
+            and found.fields.get("is_expert")
+            and not unsplit(settings.having({"ep": "on"}), model, tp)
+        ):
             is_switch = settings.record.of("option").get(settings.names("ep")[0]) == "switch"
             why = "each GPU then gets whole experts"
             fix = (edits.setting(settings, "ep", "" if is_switch else str(tp), why),)
@@ -96,7 +98,7 @@ def _methods(settings: Settings, model: Model) -> Iterator[Problem]:
     option, asked = settings.option("quantisation"), settings.text("quantisation")
     has = model.quantisation.method
     family = next((name for name in FAMILIES if name in asked.split("_")), "")
-    # Engines let some names stand for a checkpoint's, so only these plain cases are judged.
+    # Engines let some names stand for a checkpoint's, so only these plain cases are refused.
     is_other = has in FAMILIES and family != has and (family in NEED_A_CHECKPOINT or asked == "fp8")
     if option and (is_other or (not has and family in NEED_A_CHECKPOINT)):
         state = f"quantised with {has}" if has else "not quantised"
@@ -107,15 +109,13 @@ def _methods(settings: Settings, model: Model) -> Iterator[Problem]:
 def _length(settings: Settings, model: Model) -> Iterator[Problem]:
     option, profile = settings.option("length"), settings.profile
     is_permitted = settings.is_permitted(profile.variables.longer_context)
-    if is_permitted or not (
-        option and model.shape and settings.is_in(profile.behaviour.length_limit)
-    ):
+    is_limited = settings.is_in(profile.behaviour.length_limit) and not is_permitted
+    if not (option and model.shape and is_limited):
         return
     stated = model.shape.config.values.get("model_max_length")
     longest = max(model.shape.longest(False), model.shape.longest(True))
-    longest = (
-        int(min(stated, 2**40)) if isinstance(stated, int | float) and stated > longest else longest
-    )
+    if isinstance(stated, int | float) and stated > longest:
+        longest = int(min(stated, 2**40))
     if settings.number("length", 0) > longest and not settings.unmodelled:
         fix = edits.setting(settings, "length", str(longest), "that is the model's limit")
         yield problem(settings, "too-long", option, [fix], longest=longest)

@@ -141,28 +141,19 @@ def kernels_of(
         return Kernels(notes=[note("other-inner-engine", known=known, **about)])
     rows = [flag for path in engines.engine(settings.engine).path for flag in path.flags]
     for row in rows:
-        if not row.startswith(("--dtype", "--quantization")) and (
-            chosen := _is_selected(row, settings)
-        ):
+        is_implied = row.startswith(("--dtype", "--quantization"))
+        if not is_implied and (chosen := _is_selected(row, settings)):
             found.flags[row] = chosen if isinstance(chosen, Option) else None
     method = model.quantisation.method if model else settings.text("format").lower()
-    implied = {
-        "dtype": dtype and f"--dtype {dtype}",
-        "quantisation": adapter_of(settings.engine).quantisation_row(
-            settings, method, capability or 80
-        ),
-    }
+    quantised = adapter_of(settings.engine).quantisation_row(settings, method, capability or 80)
+    implied = {"dtype": dtype and f"--dtype {dtype}", "quantisation": quantised}
     for setting, row in implied.items():
         if row in rows:
             found.flags[row] = settings.option(setting)
         elif row:
             found.notes.append(note("no-rule", subject=row))
-    for option in map(settings.option, CHOSEN_BY_VALUE):
-        if (
-            option
-            and option not in found.flags.values()
-            and option.value.lower() not in ("auto", "")
-        ):
+    for option in filter(None, map(settings.option, CHOSEN_BY_VALUE)):
+        if option not in found.flags.values() and option.value.lower() not in ("auto", ""):
             found.notes.append(note("no-rule-for-value", option=option.typed))
     for name in _variables_with_no_row(settings, rows, found):
         found.notes.append(note("no-rule-for-value", option=name))
@@ -179,10 +170,8 @@ def _edit(settings: Settings, option: Option | None, flag: str, instead: str) ->
     if name == "--dtype":
         return (edits.setting(settings, "dtype", value, why),)
     # Another method is another checkpoint, unless it is the same one through another kernel.
-    if (
-        flag.startswith("--quantization")
-        and value.partition("_")[0] != flag.split()[1].partition("_")[0]
-    ):
+    setting, _, method = flag.partition(" ")
+    if setting == "--quantization" and value.partition("_")[0] != method.partition("_")[0]:
         return ()
     return (Edit(option, "", f"{why}, and the engine then chooses"),) if option else ()
 
@@ -226,12 +215,8 @@ def ruled_out(
                 continue
             fix = _edit(settings, selection.flags[flag], flag, error.instead) if flag else ()
             spelled = release.engine.spell(flag, release.version)
-            about: Fields = {
-                "flag": spelled,
-                "option": spelled.partition(" ")[0],
-                "capability": capability,
-            }
-            about |= {"why": error.why, "instead": error.instead}
+            about: Fields = {"flag": spelled, "option": spelled.partition(" ")[0]}
+            about |= {"capability": capability, "why": error.why, "instead": error.instead}
             code = "unsupported" if flag else "unsupported/gpu"
             found = problem(settings, code, None, fix, Grade.UNSUPPORTED, **about)
             yield replace(found, by_name=error.by_name)

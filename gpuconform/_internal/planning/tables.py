@@ -30,10 +30,8 @@ def _unset(settings: Settings) -> Iterator[tuple[Note, bool]]:
         if (option := settings.option(name)) and (word := option.unknown):
             why = {"$(": "is never run"}.get(word[:2], "is not set")
             why = "is a placeholder" if word.startswith("<") else why
-            yield (
-                note("unknown-value", word=word, why=why, option=option.typed),
-                name in BEAR_ON_MEMORY,
-            )
+            said = note("unknown-value", word=word, why=why, option=option.typed)
+            yield said, name in BEAR_ON_MEMORY
     for loose in settings.loose:
         if loose.unknown and loose != settings.model:
             yield note("unknown-word", word=loose.unknown), True
@@ -56,10 +54,8 @@ class Tables:
         engine, version = settings.serving, settings.version
         near = records.neighbours(engine, version)
         each = [self._by_record(replace(settings, as_of=release), model, gpu) for release in near]
-        is_outside, is_older = (
-            records.is_outside(engine, version),
-            records.is_older(engine, version),
-        )
+        is_outside = records.is_outside(engine, version)
+        is_older = records.is_older(engine, version)
 
         def is_sure(one: Problem) -> bool:
             shared = ((one.id, one.title) in {(p.id, p.title) for p in a.problems} for a in each)

@@ -24,12 +24,8 @@ class Path(Ranged):
     with_part: str = ""  # a base path that applies only when a flag selects this part
     name: str = ""
     flags: tuple[str, ...] = ()  # each is a row. Paths that share a flag are tried in order.
-    with_flag: str = (
-        ""  # beside this other flag, such paths take the place of the flag's usual ones
-    )
-    gate: str = (
-        ""  # the engine's own test before it takes this path: a function in its conditions.py
-    )
+    with_flag: str = ""  # beside this other flag, such paths replace the flag's usual ones
+    gate: str = ""  # a function of the engine's conditions.py, which must hold for it to take this
     needs: tuple[str, ...] = ()
     dtype: str = ""
     inner: tuple[str, ...] = ()  # another engine and its flag, whose verdict this one follows

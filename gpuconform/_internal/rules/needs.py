@@ -21,7 +21,7 @@ CUDA_ONLY = (
 class Need:
     title: str
     proof: Evidence = Evidence.DEVICE  # the evidence that proves it
-    machine: bool = False  # it holds for any stack, so it also speaks for engines not judged
+    machine: bool = False  # it holds for any stack, so it also speaks for engines not tested
     essential: bool = False  # its failure is a fault, whatever the engines' rules say
     only_if_checked: bool = False  # an early sign of a failure; other needs give the proof
     caution: bool = False  # its failure may not stop a launch, so it leaves a flag untested
@@ -33,7 +33,7 @@ class Need:
     # These two apply when no check of its own was made.
     built_by: tuple[str, ...] = ()  # it fails with them, unless flashinfer's modules are prebuilt
     stand_ins: tuple[str, ...] | None = None
-    binary: bool = False  # it is not compiled as its stand-ins are, so their failure says nothing
+    binary: bool = False  # it is not compiled as its substitutes are, so their failure says nothing
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Which release of each engine a stack is judged for."""
+"""Which release of each engine a stack is tested for."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .records import Record
 
 @dataclass(frozen=True)
 class Release:
-    """An engine at the version that a stack is judged for."""
+    """An engine at the version that a stack is tested for."""
 
     engine: Engine
     version: str
@@ -74,19 +74,14 @@ class Release:
         if not self.judged:
             why = "This run did not test it" if self.installed else "It is not installed"
             return f"{why}, so only the checks of the driver apply to it."
-        notes = (
-            []
-            if self.installed
-            else ["It is not installed. These verdicts assume that it would use these packages."]
-        )
+        assumption = "It is not installed. These verdicts assume that it would use these packages."
+        notes = [] if self.installed else [assumption]
         below, above = records.around(self.engine.name, self.version)
         if not (below and above):
             side = "Newer" if below else "Older"
             notes.append(f"{side} than every recorded release. The nearest is {below or above}.")
         elif below != above:
-            notes.append(
-                f"This release is not recorded, so only what {below} and {above} agree on holds."
-            )
+            notes.append(f"Not a recorded release: only what {below} and {above} agree on is used.")
         return " ".join(notes)
 
 
@@ -109,7 +104,7 @@ def parse_choices(texts: Iterable[str]) -> dict[str, str | None]:
 
 
 def releases_in(stack: Stack, chosen: Mapping[str, str | None]) -> dict[str, Release]:
-    """Judge the engines named, else those installed, else all."""
+    """Test the engines named, else those installed, else all."""
     judged = set(chosen) or {name for name in NAMES if name in stack.packages} or set(NAMES)
     found = {}
     for name in NAMES:
@@ -125,7 +120,7 @@ def releases_in(stack: Stack, chosen: Mapping[str, str | None]) -> dict[str, Rel
 
 
 def in_use(setup: Setup, stack: Stack) -> list[Release]:
-    """The judged engines, and the installed ones that those would launch."""
+    """The tested engines, and the installed ones that those would launch."""
     found = releases_in(stack, setup.engines)
     launched = {inner for name in found if found[name].judged for inner in PROFILES[name].launches}
     return [r for name, r in found.items() if r.judged or (r.installed and name in launched)]

@@ -1,4 +1,4 @@
-"""The process that judges: it gathers every check, writes the reports and sets the exit code."""
+"""The controlling process: it gathers every check, writes the reports and sets the exit code."""
 
 import dataclasses
 import functools
@@ -60,7 +60,7 @@ class Controller:
         self._terminal: console.Unfailing | None = None
         self._unwritten: OutputError | None = None
         self.report: Report | None = None  # as the files have it
-        self._whole: Report | None = None  # with its paths, so that commands can be pasted
+        self._uncleaned: Report | None = None  # with its paths, so that commands can be pasted
         self._finished = 0
         self._has_lost_worker = self._has_other_failure = self._is_idle = False
         self._outputs = Outputs(config, wanted, setup, prober.scratch)
@@ -136,7 +136,7 @@ class Controller:
             check = self.results.add(entry.check, entry.finding, entry.fix)
         if check.outcome is Outcome.FAILED and not self.results.is_fault(check):
             report.outcome = "skipped"
-            report.wasxfail = "a warning: it breaks no flag of a judged engine"
+            report.wasxfail = "a warning: it breaks no flag of a tested engine"
 
     @functools.cached_property
     def _collected(self) -> tuple[Collected, ...]:
@@ -156,11 +156,11 @@ class Controller:
             collected = self._collected if complete else ()
         except KeyboardInterrupt:
             collected, complete = (), False
-        whole = dataclasses.replace(self.results.report(complete), collected=collected)
-        report = privacy.cleaned(whole, self._outputs.clean)
+        uncleaned = dataclasses.replace(self.results.report(complete), collected=collected)
+        report = privacy.cleaned(uncleaned, self._outputs.clean)
         earlier = self.wanted.baseline
         compared = comparison.compare(earlier, report) if earlier else None
-        self._whole = dataclasses.replace(whole, baseline=compared)
+        self._uncleaned = dataclasses.replace(uncleaned, baseline=compared)
         # It quotes the earlier report, which may not have been cleaned.
         baseline = compared and privacy.cleaned(compared, self._outputs.clean)
         return dataclasses.replace(report, baseline=baseline)
@@ -179,8 +179,8 @@ class Controller:
             return self._settle_exit_code(session)
         self._keep_earlier_results()
         ran = exitstatus in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED)
-        is_whole = ran and self._finished >= session.testscollected and not self._has_lost_worker
-        self.report = self._conclude(is_whole)
+        is_complete = ran and self._finished >= session.testscollected and not self._has_lost_worker
+        self.report = self._conclude(is_complete)
         self._outputs.forget_metadata()
         if ran and not self._has_other_failure:
             session.exitstatus = exit_code(self.report)
@@ -230,13 +230,16 @@ class Controller:
         """Have the last word, after pytest's own summary."""
         if self._unwritten:
             print(
-                f"gpuconform: {self._unwritten}. Once it can be, --resume goes on.", file=sys.stderr
+                f"gpuconform: {self._unwritten}. Fix that, then repeat with --resume.",
+                file=sys.stderr,
             )
         elif self._is_idle:
             print("gpuconform: no check ran, so the last report is left as it was", file=sys.stderr)
-        elif self._whole and (reporter := self.config.pluginmanager.get_plugin("terminalreporter")):
+        elif self._uncleaned and (
+            reporter := self.config.pluginmanager.get_plugin("terminalreporter")
+        ):
             writer, folder = self.config.get_terminal_writer(), self.wanted.report_dir
-            text = terminal.render(self._whole, folder, writer.fullwidth, writer.hasmarkup)
+            text = terminal.render(self._uncleaned, folder, writer.fullwidth, writer.hasmarkup)
             reporter.write(text, flush=True)
 
 

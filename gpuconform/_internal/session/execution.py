@@ -61,7 +61,7 @@ class Executor:
         def prepare(target: Runner) -> None:
             target.suit(need)
             target.require(spec.arithmetic.format_map(params))
-            target.after(*(gate.format_map(params) for gate in spec.after))
+            target.after(*(name.format_map(params) for name in spec.after))
 
         def again(target: Runner) -> None:
             prepare(target)
@@ -77,9 +77,8 @@ class Executor:
             ending = stop
         except Mismatch as error:
             ending = runner.stop_for(str(error), need, error.code)
-            ending.finding = ending.finding and dataclasses.replace(
-                ending.finding, fields=error.fields
-            )
+            if ending.finding:
+                ending.finding = dataclasses.replace(ending.finding, fields=error.fields)
         except AssertionError as error:
             ending = runner.stop_for(str(error), need)
         ending = _doubt(runner, params["case"], _blame(runner, spec, ending))

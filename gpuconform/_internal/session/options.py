@@ -39,14 +39,14 @@ def add(option: Callable[..., object]) -> None:
     option("--no-gpu", action="store_false", dest="gpu", default=None, help="run on no GPU")
     repeatable("--arch", "sm_80", "compile for this architecture (default: the GPUs', else 80, 90)")
     repeatable("--python", "PATH", "test this interpreter or environment (default: this one)")
-    repeatable("--engine", "NAME[==VERSION]", "judge this engine or release only")
+    repeatable("--engine", "NAME[==VERSION]", "test only this engine or release")
     option(
         "--depth",
         choices=[depth.value for depth in Depth],
         default=Depth.STANDARD.value,
         help="seconds, minutes, or everything from cold (default: standard)",
     )
-    option("--launch", metavar="COMMAND", help="judge this launch, with only the checks it needs")
+    option("--launch", metavar="COMMAND", help="test this launch, with only the checks it needs")
     arguments.add(option)
     option("--report-dir", default="reports", metavar="DIR", help="default: reports")
     option("--resume", action="store_true", help="go on from the incomplete run in --report-dir")
@@ -118,7 +118,7 @@ def _launch(given: argparse.Namespace) -> Request | None:
                 raise InputError(f"--{name.replace('_', '-')} is for a launch: give --launch too")
         return None
     if len(given.python) > 1:
-        raise InputError("a launch is judged on one stack: give --python once")
+        raise InputError("a launch is tested on one stack: give --python once")
     described = Described.read(given.arch, given.gpu_memory, given.gpu_count, given.host_memory)
     return Request.read(given.launch, given.model, described)
 

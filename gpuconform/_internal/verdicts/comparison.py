@@ -151,14 +151,8 @@ def _changes(old: Report, new: Report) -> Iterator[tuple[bool, Aspect, str, str,
     in_use = (_usable_gpus(report.targets) for report in (old, new))
     for subject, (before, after) in (("in use", in_use), ("listed", listed)):
         if Counter(before) - Counter(after):
-            yield (
-                True,
-                Aspect.GPU,
-                f"GPUs {subject}",
-                _counted(before),
-                _counted(after) or "none",
-                "",
-            )
+            left = _counted(after) or "none"
+            yield True, Aspect.GPU, f"GPUs {subject}", _counted(before), left, ""
     yield from ((True, Aspect.FAULT, t, ABSENT, "found", "") for t in _faults_only_in(new, old))
     yield from ((False, Aspect.FAULT, t, "found", ABSENT, "") for t in _faults_only_in(old, new))
 

@@ -114,7 +114,7 @@ class Grader(Router):
         return found
 
     def _lacking(self, release: Release, choices: list[Choice]) -> list[NeedStatus]:
-        """Stand-ins would pass without these packages."""
+        """Our substitute kernels would pass without these packages."""
         return [
             NeedStatus(
                 Grade.UNSUPPORTED,

@@ -27,7 +27,7 @@ class Results:
         if finding:
             # With no known cause, only the words tell two failures apart.
             quote = finding.quote if finding.id == "unexplained-error" else ""
-            # A toolkit serves every stack of its CUDA version; other commands mend one stack.
+            # A toolkit serves every stack of its CUDA version; other commands fix one stack.
             command = re.sub(r"^gpuconform toolkit .* ~/", "", finding.command or "")
             key = (finding.id, finding.title + finding.cause + command, quote)
             if key not in self._findings:
@@ -69,7 +69,7 @@ class Results:
         ]
 
     def _with_fix(self, finding: Finding, checks: list[Check]) -> Finding:
-        """A fix is verified only if it mended every check that failed of this cause."""
+        """A fix is verified only if it fixed every check that failed of this cause."""
         failed = [c for c in checks if c.finding == finding.id and c.outcome is Outcome.FAILED]
         fixes = {self._fixes[check.id] for check in failed}
         if len(fixes) != 1 or not (fix := fixes.pop()):

@@ -39,7 +39,7 @@ class Router:
         self.capability = index.column.capability
 
     def choose(self, release: Release, paths: Sequence[Path], flag: str = "") -> Choice:
-        """The first path that the engine's own gate accepts. With none, it tries the last."""
+        """The first path whose condition holds. With none, it tries the last."""
         engine, lacks = release.engine, f"{release.title} does not have this."
         present = [path for path in paths if path.in_release(release.rules_of)]
         if self.capability is None:
@@ -54,12 +54,9 @@ class Router:
             gpu = "a GPU this small" if self._is_too_small(present[-1]) else f"sm_{self.capability}"
             advice = engine.spell(advice, release.version)
             raise RuledOut(f"{release.title} rules this out on {gpu}.", advice, flag)
-        stack = self.index.stack  # with no interpreter, it is not known, and may pass any gate
-        accepted = (
-            p
-            for p in usable
-            if not stack.python or adapter_of(engine.name).accepts(p, stack, self.capability)
-        )
+        stack = self.index.stack  # with no interpreter, it is not known, and may meet any condition
+        accepts = adapter_of(engine.name).accepts
+        accepted = (p for p in usable if not stack.python or accepts(p, stack, self.capability))
         if (path := next(accepted, usable[-1])).absent:
             where = f" on sm_{self.capability}" * bool(path.capability)
             where += f" with {path.with_flag}" * bool(path.with_flag)
