@@ -25,10 +25,22 @@ def test_wheel_has_one_top_level_name_and_no_pytest_entry_point(wheel):
     assert b"pytest11" not in entry_points
 
 
-def test_installed_command_gives_the_checkouts_ids_anywhere(wheel, run, healthy, tmp_path):
+def repository(folder):
+    """A git URL of the checkout as it is now, committed or not."""
+    git = ("git", f"--git-dir={folder}", f"--work-tree={lab.ROOT}")
+    lab.call("git", "init", "--bare", folder)
+    lab.call(*git, "add", "-A")
+    lab.call(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All")
+    return f"git+file://{folder}"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_command_gives_the_checkouts_ids_anywhere(source, wheel, run, healthy, tmp_path):
     own = tmp_path / "own"
     lab.uv("venv", "--python", sys.executable, own)
-    lab.uv("pip", "install", "--python", own, wheel)
+    lab.uv(
+        "pip", "install", "--python", own, repository(tmp_path / "r") if source == "git" else wheel
+    )
     project = tmp_path / "their project"
     project.mkdir()
     (project / "conftest.py").write_text("raise SystemExit('their conftest was loaded')")

@@ -6,6 +6,9 @@ import sys
 
 import pytest
 
+from gpuconform._internal.harness.prober import Prober
+from gpuconform.model import HOST, Depth, Machine, Stack
+
 from . import lab, released
 
 FROZEN = lab.ROOT / "tests" / "stored" / "names-22652c8.json"  # never remake it
@@ -71,3 +74,36 @@ def test_a_changed_signature_is_seen(new, fits):
 
 def test_a_lost_name_is_seen():
     assert [*broken({"gpuconform.cli:mane": None})] == ["gpuconform.cli:mane is gone"]
+
+
+def python(*arguments):
+    return lab.call(sys.executable, "-Werror", *arguments, cwd=lab.ROOT)
+
+
+def test_an_old_path_is_the_same_module_and_replaces_none_of_its_names():
+    script = """
+import importlib
+from gpuconform import _moved
+moved = {old: new for old, new in _moved.MODULES.items() if new}
+new = {old: importlib.import_module(f"gpuconform._internal.{moved[old]}") for old in moved}
+own = {old: dict(vars(module)) for old, module in new.items()}
+for old, module in new.items():
+    assert importlib.import_module(f"gpuconform.{old}") is module, old
+for old, module in new.items():
+    print(*(f"{old}:{n} " for n in own[old] if vars(module)[n] is not own[old][n]), end="")
+"""
+    assert python("-c", script).split() == ["resources:table"]  # which also takes the old paths
+
+
+def test_an_old_path_runs_as_a_program():
+    schema = (lab.ROOT / "docs" / "report.schema.json").read_text()
+    assert python("-m", "gpuconform.render.schema") == schema
+
+
+def test_a_probe_answers_to_its_old_name(tmp_path):
+    prober = Prober(Machine(), Depth.QUICK, tmp_path, 60)
+    stack = Stack("env", sys.executable, has_bytecode=True)
+    sought = {"modules": ["json"], "engines": []}
+    assert prober.run(stack, HOST, "stack.survey", sought, fresh=True).metrics["modules"] == [
+        "json"
+    ]

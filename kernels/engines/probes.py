@@ -1,4 +1,4 @@
-"""The probes that are the same for every engine: its import, its kernels, its JIT and its word."""
+"""The probes that are the same for every engine: of its import, kernels, JIT and parser."""
 
 from __future__ import annotations
 

@@ -197,7 +197,7 @@ def test_rates_are_in_their_units(monkeypatch):
 def test_a_slow_card(own, words):
     def card(index, rate):
         where = Target(Kind.DEVICE, 90, index)
-        return types.SimpleNamespace(where=where, gate=lambda name: {"gemm_tflops": rate})
+        return types.SimpleNamespace(where=where, shared=lambda name: {"gemm_tflops": rate})
 
     first = card(0, own)
     first.siblings = lambda: [first, card(1, 100)]

@@ -66,7 +66,7 @@ def test_in_exclusive_mode_the_parent_leaves_the_context_to_its_child(is_exclusi
     target = types.SimpleNamespace(
         on_device=True,
         stack=STACK,
-        gate=lambda name: {"exclusive": is_exclusive},
+        shared=lambda name: {"exclusive": is_exclusive},
         run_as_parent=lambda probe, state, method: {"child": state},
     )
     assert test_startup.start_child(target, "cuda_started", method) == parent

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 
 import jsonschema
 import pytest
@@ -69,3 +70,16 @@ def test_a_bad_report_is_named(tmp_path, command, spoil, words):
     done = subprocess.run(arguments, capture_output=True, text=True, cwd=lab.ROOT)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, f"{bad}: " in line, words in line) == (4, True, True), line
+
+
+@pytest.mark.parametrize("path", [SCHEMA_1, EXAMPLE])
+def test_a_report_is_shown_without_any_rule(path):
+    script = f"""
+import sys
+from gpuconform._internal.core import stored
+from gpuconform._internal.output import markdown, page
+report = stored.read({str(path)!r})
+print("FreeToken" in page.render(report) and "FreeToken" in markdown.render(report))
+print([name for name in sys.modules if "_internal.rules" in name])
+"""
+    assert lab.call(sys.executable, "-c", script, cwd=lab.ROOT).split() == ["True", "[]"]
