@@ -23,12 +23,21 @@ def _parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("run", help="run the suites and write the report", add_help=False)
     plan = commands.add_parser("plan", help="will this launch command start? Runs nothing")
-    plan.add_argument("launch", metavar="COMMAND", help="in quotes, or - for standard input")
-    plan.add_argument("--json", action="store_true", help="print JSON")
-    plan.add_argument("--engine", action="append", default=[], metavar="NAME==VERSION")
-    plan.add_argument("--python", metavar="PATH", help="take the engine's version from this stack")
-    plan.add_argument("--arch", action="append", default=[], metavar="sm_80")
-    arguments.add(plan.add_argument)
+    rehearse = commands.add_parser(
+        "rehearse", help="start the engine on a simulated card, with no GPU and no weights"
+    )
+    for each in (plan, rehearse):
+        each.add_argument("launch", metavar="COMMAND", help="in quotes, or - for standard input")
+        each.add_argument("--json", action="store_true", help="print JSON")
+        each.add_argument("--engine", action="append", default=[], metavar="NAME==VERSION")
+        each.add_argument("--python", metavar="PATH", help="the environment that the engine is in")
+        each.add_argument("--arch", action="append", default=[], metavar="sm_80")
+        arguments.add(each.add_argument)
+    arguments.add_for_rehearsal(rehearse.add_argument)
+    rehearse.add_argument("--strict", action="store_true", help="exit 1 unless it starts and fits")
+    rehearse.add_argument(
+        "--timeout", type=float, default=1800, metavar="SECONDS", help="for a start (default: 1800)"
+    )
     explain = commands.add_parser("explain", help="why did this launch fail? Reads its log")
     explain.add_argument("log", metavar="LOG", help="a file, or - for standard input")
     explain.add_argument("--json", action="store_true", help="print JSON")
@@ -84,7 +93,7 @@ def _dispatch(argv: Sequence[str] | None) -> int:
 
             return run(rest)
         if rest and given.command != "fleet":
-            hint = ". Put the launch command in quotes" if given.command == "plan" else ""
+            hint = ". Put the launch command in quotes" if "launch" in given else ""
             parser.error(f"unrecognized argument: {rest[0].partition('=')[0]}{hint}")
         module = importlib.import_module(f"{__package__}._internal.commands.{given.command}")
         if given.command == "explain":

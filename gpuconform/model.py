@@ -16,6 +16,7 @@ __all__ = [
     "Collected",
     "Comparison",
     "Depth",
+    "Ending",
     "Evidence",
     "Explanation",
     "Fields",
@@ -34,6 +35,7 @@ __all__ = [
     "Outcome",
     "Plan",
     "Portion",
+    "Rehearsal",
     "Report",
     "Setup",
     "Severity",
@@ -110,6 +112,14 @@ class Fit(Word):
     FITS = "fits"
     MARGINAL = "marginal"  # the answer lies within the range of the estimates
     NO = "no"
+
+
+class Ending(Word):
+    """How an engine's start ended."""
+
+    STARTED = "started"
+    REFUSED = "refused"
+    INCONCLUSIVE = "inconclusive"
 
 
 @dataclass(frozen=True)
@@ -240,6 +250,8 @@ class Memory:
     host_bytes: int | None = None  # of offloaded experts
     portions: tuple[Portion, ...] = ()
     shortage: str = ""
+    source: str = "estimate"  # or `rehearsal`
+    margin_bytes: int | None = None  # of a rehearsal: by how much its figures may be off
 
 
 @dataclass(frozen=True)
@@ -249,6 +261,22 @@ class Note:
     code: str
     text: str
     fields: Fields = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """A start of the installed engine on a simulated card, which is no evidence of a GPU."""
+
+    outcome: Ending
+    quote: str = ""  # the engine's last words, unless it started
+    backends: dict[str, str] = field(default_factory=dict)  # its choice for each part of its work
+    seconds: float = 0.0
+    card: str = ""
+    built: tuple[str, ...] | None = (
+        None  # the kernels that were compiled. None: no build was tried.
+    )
+    log: str | None = None  # the file that keeps the log, unless it started
+    evidence: str = "rehearsed"
 
 
 @dataclass(frozen=True)
@@ -272,7 +300,8 @@ class Launch:
     cache_variables: dict[str, str] = field(default_factory=dict)  # those that the command sets
     notes: tuple[Note, ...] = ()  # `unjudged`, with codes
     title: str = ""  # the engine's
-    answered_by: str = "tables"  # or `engine`, the installed one
+    answered_by: str = "tables"  # or `engine`, the installed one's parser, or `rehearsal`
+    rehearsal: Rehearsal | None = None
 
 
 @dataclass(frozen=True)

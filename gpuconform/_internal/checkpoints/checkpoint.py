@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ class Stored:
 class Checkpoint:
     config: dict[str, Any]
     tensors: tuple[Stored, ...] = ()  # empty unless every shard is there
+    folder: Path | None = field(default=None, compare=False)  # of its other files
 
 
 def parse_config(data: bytes, where: str) -> dict[str, Any]:
@@ -101,7 +102,9 @@ def at(path: Path) -> Checkpoint:
             config = parse_config(opened.read(LARGEST_CONFIG + 1), str(file))
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}") from None
-    return Checkpoint(config, _tensors(file.parent) if file.name == "config.json" else ())
+    if file.name != "config.json":
+        return Checkpoint(config)
+    return Checkpoint(config, _tensors(file.parent), file.parent)
 
 
 def _home(env: Mapping[str, str]) -> Path:
@@ -109,9 +112,13 @@ def _home(env: Mapping[str, str]) -> Path:
     return Path(os.path.expanduser(env.get("HF_HOME") or f"{base}/huggingface"))
 
 
+def hub_folder(env: Mapping[str, str]) -> Path:
+    named = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE")
+    return Path(os.path.expanduser(named)) if named else _home(env) / "hub"
+
+
 def _cached(model: str, revision: str, env: Mapping[str, str], downloads: str) -> Iterator[Path]:
-    hub = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or _home(env) / "hub"
-    for folder in filter(None, (downloads, hub)):
+    for folder in filter(None, (downloads, str(hub_folder(env)))):
         repository = Path(os.path.expanduser(folder), f"models--{model.replace('/', '--')}")
         reference = repository / "refs" / revision
         commit = reference.read_text().strip() if os.path.isfile(reference) else revision

@@ -4,19 +4,15 @@ import json
 import os
 import shutil
 import sys
-from typing import BinaryIO
 
 from ...model import SCHEMA, Explanation
 from ..core import console, serial
 from ..core.errors import InputError
 from ..core.redact import printable
-from ..explain import judging, reading, scanning
+from ..explain import judging
 from ..output.explanation import as_text
 
-
-def explain(stream: BinaryIO) -> Explanation:
-    notes: list[str] = []
-    return judging.explain(scanning.events(reading.pieces(stream, notes)), notes)
+explain = judging.of_stream
 
 
 def read(path: str) -> Explanation:

@@ -40,12 +40,20 @@ def answer(request: Request, engines: Iterable[str], python: str | None) -> Plan
     return Plan(*plan(request, _stack(python), parse_choices(engines), gpus))
 
 
-def main(given: argparse.Namespace) -> int:
-    described = Described.read(given.arch, given.gpu_memory, given.gpu_count, given.host_memory)
+def request_of(given: argparse.Namespace) -> Request:
+    sizes = (given.gpu_memory, given.gpu_count, given.host_memory)
+    described = Described.read(given.arch, *sizes, getattr(given, "card", None))
     is_piped = given.launch == "-"
     text = webencodings.decode(sys.stdin.buffer.read(), "utf-8")[0] if is_piped else given.launch
-    found = answer(Request.read(text, given.model, described), given.engine, given.python)
-    if given.json:
+    return Request.read(text, given.model, described)
+
+
+def main(given: argparse.Namespace) -> int:
+    return show(answer(request_of(given), given.engine, given.python), given.json)
+
+
+def show(found: Plan, as_json: bool) -> int:
+    if as_json:
         print(json.dumps({"schema": SCHEMA, **serial.dump(found)}, indent=1))
     else:
         width = min(shutil.get_terminal_size().columns, 120)

@@ -3,11 +3,13 @@
 import dataclasses
 import fnmatch
 from collections.abc import Iterable
+from typing import BinaryIO
 
 from ...model import Explanation, Finding, Severity
 from ..core.redact import redact_log
 from ..faults import findings
 from ..faults.catalogue import Role
+from . import reading, scanning
 from .scanning import Event
 from .story import UNKNOWN, Seen, Story, with_quiet
 
@@ -78,3 +80,8 @@ def explain(events: Iterable[Event], notes: list[str]) -> Explanation:
         notes.append("The log has a traceback with no error at its end. Is it cut short?")
     started = story.is_ready and not stopper
     return Explanation(started, findings.numbered(found), tuple(notes))
+
+
+def of_stream(stream: BinaryIO) -> Explanation:
+    notes: list[str] = []
+    return explain(scanning.events(reading.pieces(stream, notes)), notes)

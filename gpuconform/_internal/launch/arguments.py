@@ -1,4 +1,4 @@
-"""The options that `gpuconform plan` and `--launch` share."""
+"""The options that `plan`, `rehearse` and `--launch` share."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,16 @@ def add(option: Callable[..., object]) -> None:
         metavar="DIR",
         help="the model's folder or config.json, in place of the command's",
     )
+    option(
+        "--card", metavar="'RTX 5090'", help="a GPU by name, in place of --arch and --gpu-memory"
+    )
     option("--gpu-memory", metavar="24GiB", help="plan for GPUs of this size, all of it free")
     option("--gpu-count", type=int, metavar="N", help="plan for this many GPUs")
     option("--host-memory", metavar="64GiB", help="plan for this much RAM, for offloaded experts")
+
+
+def add_for_rehearsal(option: Callable[..., object]) -> None:
+    option(
+        "--build", action="store_true", help="also compile the kernels that a rehearsal asks for"
+    )
+    option("--allow-downloads", action="store_true", help="let a rehearsed engine fetch files")

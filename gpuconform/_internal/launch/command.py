@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -53,6 +54,15 @@ class Command:
     container: Container | None = None
     is_serve: bool = False  # the engine's command, and not `python -m`
     inherited: Mapping[str, str] = field(default_factory=dict, repr=False)  # from the shell
+    program: tuple[str, ...] = ()  # its two words, as in the engine's `programs`
+    before: tuple[str, ...] = ()  # the words up to the second of those
+
+    @property
+    def bare(self) -> str:
+        """The engine's own command and its variables, with no container or launcher."""
+        program = ("python", *self.program) if self.program[0] == "-m" else self.program
+        known = [f"{n}={shlex.quote(v)}" for n in self.variables if (v := self.variable(n))]
+        return " ".join([*known, *program, shlex.join(word.text for word in self.arguments)])
 
     def variable(self, name: str) -> str | None:
         word = self.variables.get(name)
@@ -122,6 +132,8 @@ def _find(text: str, words: list[Word], known: Mapping[str, str]) -> Command | N
                 variables,
                 is_serve=pair[1] == "serve",
                 inherited=known,
+                program=pair,
+                before=tuple(word.text for word in words[: at + 1]),
             )
         if pair[0] in CONTAINERS and "run" in names[at + 1 : at + 3]:
             return _in_container(text, words[names.index("run", at) + 1 :], known)
@@ -145,6 +157,7 @@ def _in_container(text: str, words: list[Word], known: Mapping[str, str]) -> Com
     ]
     if served and not (found or entry_point):
         found = Command(text, served[0], tuple(rest), (rest or [image])[-1].end, {})
+        found = replace(found, program=tuple(PROFILES[served[0]].programs[0].split()))
     return found and replace(
         found, variables=variables | found.variables, container=container, inherited={}
     )

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from ...model import Gpu, Note
 from ..core import architectures
 from ..core.errors import InputError
+from . import cards
+from .cards import Card
 from .problem import note
 from .settings import Settings
 
@@ -23,26 +25,37 @@ def size(option: str, text: str) -> int:
 
 @dataclass(frozen=True)
 class Described:
-    """What --arch, --gpu-memory, --gpu-count and --host-memory say."""
+    """What --card, --arch, --gpu-memory, --gpu-count and --host-memory say."""
 
     capability: int | None = None
     gpu_bytes: int | None = None
     count: int | None = None
     host_bytes: int | None = None
+    card: Card | None = None
 
     @classmethod
     def read(
-        cls, archs: list[str], gpu: str | None, count: int | None, host: str | None
+        cls,
+        archs: list[str],
+        gpu: str | None,
+        count: int | None,
+        host: str | None,
+        card: str | None = None,
     ) -> Described:
+        if archs and card is not None:
+            raise InputError("--card says the architecture: leave out --arch")
         if len(archs) > 1:
             raise InputError("a launch is planned for one architecture: give --arch once")
         if count is not None and count < 1:
             raise InputError(f"--gpu-count {count}: give a number above zero")
+        named = cards.named(card) if card is not None else None
+        capability, total = (named.capability, named.total_bytes) if named else (None, None)
         return cls(
-            architectures.parse(archs[0]) if archs else None,
-            size("--gpu-memory", gpu) if gpu is not None else None,
+            architectures.parse(archs[0]) if archs else capability,
+            size("--gpu-memory", gpu) if gpu is not None else total,
             count,
             size("--host-memory", host) if host is not None else None,
+            named,
         )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +68,13 @@ class Request:
                 f"--engine names {strangers.pop()}, which this command does not launch"
             )
         return own | {name: own[name] or (container and container.version_of(name)) or None}
+
+    @property
+    def options(self) -> str:
+        """Those that say the GPUs, as they would be typed again."""
+        described = self.described
+        card = f" --card {shlex.quote(described.card.title)}" if described.card else ""
+        return card + (f" --gpu-count {described.count}" if described.count else "")
 
     def visible_devices(self) -> str | None:
         """CUDA_VISIBLE_DEVICES for the GPUs that the command chooses, if it does."""

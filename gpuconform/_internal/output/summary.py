@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...model import Finding, Fit, Grade, Launch, Memory, Portion
+from ...model import Ending, Finding, Fit, Grade, Launch, Memory, Portion, Rehearsal
 from ..core.redact import printable
-from ..core.wording import labelled
+from ..core.wording import counted, labelled
 from . import titles
 
 GIB = 2**30
@@ -25,6 +25,9 @@ def headline(launch: Launch, has_run: bool) -> str:
         return f"This launch of {name} will fail"
     if launch.verdict is Grade.LIKELY:
         return f"This launch of {name} is likely to start"
+    if launch.rehearsal and launch.rehearsal.outcome is Ending.STARTED:
+        risk = ", but may run out of memory on a real one" * (launch.memory.fit is not Fit.FITS)
+        return f"{name} started on a simulated {launch.rehearsal.card}{risk}. No kernel was run"
     outlooks = {
         Fit.FITS: f"should fit, with about {launch.memory.kv_tokens or 0:,} tokens of KV cache",
         Fit.MARGINAL: "may run out of memory",
@@ -32,15 +35,18 @@ def headline(launch: Launch, has_run: bool) -> str:
     unknown = "has no known problem, but its memory use is not known"
     outlook = outlooks.get(launch.memory.fit or Fit.NO, unknown)
     doubt = "Not all that it needs was tested" if has_run else "This is an estimate: nothing ran"
+    if launch.rehearsal:
+        doubt = "The rehearsal was inconclusive"
     return f"This launch of {name} {outlook}. {doubt}"
 
 
 def memory_lines(memory: Memory) -> list[tuple[str, str]]:
-    if memory.weights_bytes is None:
+    if memory.weights_bytes is None and not memory.portions:
         return []
-    weights = Portion("Weights", memory.weights_bytes, memory.weights_bytes)
+    weights = Portion("Weights", memory.weights_bytes or 0, memory.weights_bytes or 0)
     lines = [(portion.name, span(portion)) for portion in memory.portions or [weights]]
-    lines.append(("KV cache per token", f"{memory.kv_bytes_per_token:,} bytes"))
+    if memory.kv_bytes_per_token is not None:
+        lines.append(("KV cache per token", f"{memory.kv_bytes_per_token:,} bytes"))
     if memory.kv_tokens_range:
         low, high = memory.kv_tokens_range
         lines.append(
@@ -58,12 +64,42 @@ def fit(memory: Memory) -> str:
         Fit.MARGINAL: f"It may not fit a GPU of {gpu}. At worst, {memory.shortage}.",
         Fit.NO: f"It does not fit a GPU of {gpu}. At best, {memory.shortage}.",
     }
-    return sentences[memory.fit] if memory.fit else ""
+    if memory.margin_bytes is not None:
+        margin = f"{memory.margin_bytes / GIB:.2f} GiB"
+        sentences[Fit.FITS] = f"It fits a GPU of {gpu}, with a margin of {margin}."
+        sentences[Fit.NO] = f"It does not fit a GPU of {gpu}."
+    whose = "These figures are the engine's own, from the rehearsal." * (
+        memory.source == "rehearsal"
+    )
+    return f"{sentences[memory.fit] if memory.fit else ''} {whose}".strip()
+
+
+def rehearsed(rehearsal: Rehearsal | None) -> list[tuple[str, str]]:
+    """Each line with its label."""
+    if not (rehearsal and rehearsal.card):
+        return []
+    endings = {
+        Ending.STARTED: "became ready",
+        Ending.REFUSED: "refused the launch",
+        Ending.INCONCLUSIVE: "did not become ready",
+    }
+    where = f"Rehearsed on a simulated {rehearsal.card}, in {rehearsal.seconds:.0f} s"
+    built = "No build was tried: --build compiles the kernels with this machine's nvcc."
+    if rehearsal.built is not None:
+        built = f"{counted(len(rehearsal.built), 'kernel')} compiled with this machine's toolchain."
+    lines = {
+        "Engine": f"{where}: it {endings[rehearsal.outcome]}.",
+        "Said": rehearsal.quote * (rehearsal.outcome is Ending.INCONCLUSIVE),
+        "Kernels": "; ".join(f"{part}: {name}" for part, name in rehearsal.backends.items()),
+        "Builds": built,
+        "Log": rehearsal.log or "",
+    }
+    return [(label, text) for label, text in lines.items() if text]
 
 
 def as_text(launch: Launch, findings: Sequence[Finding], width: int) -> str:
     """Plain text, in blocks. The corrected command is never wrapped, so that it can be pasted."""
-    blocks = []
+    blocks = [[labelled(label, text, width) for label, text in rehearsed(launch.rehearsal)]]
     if lines := memory_lines(launch.memory):
         rows = [f"        {name:30}{value}" for name, value in lines]
         blocks.append([labelled("Memory", fit(launch.memory) or "For each GPU:", width), *rows])

@@ -51,6 +51,9 @@ class Context:
     def hardware(self, settings: Settings) -> Hardware:
         return hardware.for_launch(self.described, self.gpus, self.ram, settings)
 
+    def read(self, command: Command) -> Settings:
+        return self.advisors[0].read(command)
+
     def ask(self, command: Command) -> Answer:
         asked = ((advisor, advisor.read(command)) for advisor in self.advisors)
         return next(

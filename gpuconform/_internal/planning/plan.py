@@ -10,14 +10,15 @@ from ...model import Fields, Finding, Fit, Gpu, Grade, Launch, Layer, Note, Shap
 from ..engines import caches
 from ..faults.findings import numbered
 from ..launch import command
-from ..launch.edits import without_secrets
+from ..launch.command import Command
+from ..launch.edits import Edit, without_secrets
 from ..launch.model import Model
 from ..launch.problem import Problem, problem
 from ..launch.request import Request, read_model, why_unchecked
 from ..machine import host, limits
 from ..rules.releases import releases_in
 from . import correction
-from .advice import Advisor, Context
+from .advice import Advisor, Answer, Context
 from .tables import Tables
 
 
@@ -40,6 +41,29 @@ def _finding(refusal: Problem) -> Finding:
     return replace(found, **words, fields=_shareable(found.fields))
 
 
+def context_of(
+    request: Request,
+    stack: Stack,
+    chosen: Mapping[str, str | None],
+    gpus: tuple[Gpu, ...],
+    will_run_checks: bool = False,
+    advisors: Sequence[Advisor] = (),
+) -> tuple[Context, list[Note]]:
+    """`advisors` outrank the tables, highest first. The notes say why there is no model."""
+    given, releases = request.command, releases_in(stack, request.engines(chosen))
+    unchecked = why_unchecked(given, stack)
+    advisors = (*advisors, Tables(releases, will_run_checks and not unchecked))
+    model, notes = read_model(request, advisors[0].read(given))
+    ram = (limits.memory_bytes(), host.available_bytes())
+    return Context(releases, model, request.described, gpus, ram, will_run_checks, advisors), notes
+
+
+def corrected(context: Context, answer: Answer) -> tuple[str, list[Edit]] | None:
+    return correction.correct(
+        context, answer, lambda text: context.ask(command.parse(text, os.environ))
+    )
+
+
 def plan(
     request: Request,
     stack: Stack,
@@ -48,26 +72,22 @@ def plan(
     will_run_checks: bool = False,
     advisors: Sequence[Advisor] = (),
 ) -> tuple[Launch, tuple[Finding, ...]]:
-    """`advisors` outrank the tables, highest first."""
-    given, releases = request.command, releases_in(stack, request.engines(chosen))
-    unchecked = why_unchecked(given, stack)
-    advisors = (*advisors, Tables(releases, will_run_checks and not unchecked))
-    asked = advisors[0].read(given)
-    model, notes = read_model(request, asked)
+    context, notes = context_of(request, stack, chosen, gpus, will_run_checks, advisors)
+    return plan_in(context, notes, request.command, stack)
 
-    ram = (limits.memory_bytes(), host.available_bytes())
-    context = Context(releases, model, request.described, gpus, ram, will_run_checks, advisors)
-    answer = context.ask(given)
-    text, changes = correction.correct(
-        context, answer, lambda text: context.ask(command.parse(text, os.environ))
-    ) or (None, [])
+
+def plan_in(
+    context: Context, notes: list[Note], given: Command, stack: Stack
+) -> tuple[Launch, tuple[Finding, ...]]:
+    asked, answer, unchecked = context.read(given), context.ask(given), why_unchecked(given, stack)
+    text, changes = corrected(context, answer) or (None, [])
 
     problems = [*answer.problems]
     if answer.memory.fit is Fit.NO:
         code = "memory/corrected" if text else "memory"
         problems.append(problem(asked, code, shortage=answer.memory.shortage))
-    findings, release = numbered(map(_finding, problems)), releases[given.engine]
-    notes += answer.notes + ([unchecked] if unchecked and will_run_checks else [])
+    findings, release = numbered(map(_finding, problems)), context.releases[given.engine]
+    notes = notes + answer.notes + ([unchecked] if unchecked and context.will_run_checks else [])
     notes = [Note(n.code, without_secrets(n.text), _shareable(n.fields)) for n in notes]
     set_by_it = ((name, given.variable(name)) for name in caches.VARIABLES if not given.container)
     return Launch(
@@ -83,7 +103,7 @@ def plan(
         memory=answer.memory,
         flags=tuple(answer.kernels.flags),
         needs=tuple(answer.kernels.needs),
-        shapes=_shapes(model, asked.tp),
+        shapes=_shapes(context.model, asked.tp),
         capability=answer.hardware.capability,
         gpus=asked.gpus,
         on_this_stack=not unchecked,

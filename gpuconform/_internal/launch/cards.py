@@ -1,0 +1,75 @@
+"""GPUs by the names that people type."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import re
+from dataclasses import dataclass
+
+from ..core import architectures, serial
+from ..core.errors import InputError
+from ..core.resources import table
+
+BRANDS = {"nvidia", "geforce", "tesla", "generation", "edition"}
+WORD = re.compile(r"rtx|pro|\d+gi?b|g?[a-z]\d+[gs]?(?![b-z])|g?[a-z]\d+|\d+|[a-z]+\d*")
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    capability: int
+    mib: int
+    sms: int
+    nvlink: bool = False
+    also: str = ""
+
+    @property
+    def total_bytes(self) -> int:
+        return self.mib * 2**20
+
+    @property
+    def shared_bytes(self) -> int:
+        return architectures.SHARED_MEMORY[self.capability]
+
+    @property
+    def title(self) -> str:
+        """A name that finds this card again."""
+        short = " ".join(word for word in self.name.split() if word.lower() not in BRANDS)
+        return short if find(short) == self else f"{short} {self.also}"
+
+
+@functools.cache
+def cards() -> tuple[Card, ...]:
+    return serial.build(tuple[Card, ...], table("launch/cards.toml")["card"])
+
+
+def _words(text: str) -> set[str]:
+    joined = re.sub(r"\b(\d{1,3}) ?g(?:i?b)?\b", r"\1gb", text.lower())
+    return set(WORD.findall(joined)) - BRANDS
+
+
+def find(text: str) -> Card | None:
+    asked = _words(text)
+    names_a_model = any(re.search(r"\d$|\d[gs]$", word) and "sxm" not in word for word in asked)
+    found = (card for card in cards() if asked <= _words(f"{card.name} {card.also}"))
+    return next(found, None) if names_a_model else None
+
+
+def named(text: str) -> Card:
+    if card := find(text):
+        return card
+    titles = {card.title.lower(): card.title for card in cards()}
+    near = difflib.get_close_matches(text.lower()[:80], titles, n=4, cutoff=0)
+    raise InputError(
+        f"--card {text!r} is not known. The nearest are {', '.join(titles[t] for t in near)}. "
+        "For another card, give --arch and --gpu-memory"
+    )
+
+
+def most_like(capability: int, total_bytes: int) -> Card:
+    """For a card that is known only by these two."""
+    return min(
+        cards(),
+        key=lambda card: (abs(card.capability - capability), abs(card.total_bytes - total_bytes)),
+    )

@@ -1,0 +1,137 @@
+"""What one start came to: the engine's figures, or why it stopped and whose doing that is."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ...model import Ending, Finding, Note, Severity
+from ..core.redact import redact_log
+from ..explain import tracebacks
+from ..explain.judging import of_stream as explain
+from ..faults import catalogue
+from ..launch.problem import note
+from ..rules.starts import Start
+from .simulation import Attempt
+
+LONGEST_QUOTE = 900
+OUT_OF_MEMORY = re.compile(r"CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY")
+ASKED_FOR = re.compile(r"Tried to allocate (?:more than 1EB|([\d.]+) GiB)")
+PARSER_ERROR = re.compile(r"^usage: [\s\S]*?^[^\n]{0,80}: error: (.*)", re.MULTILINE)
+NETWORK = re.compile(
+    r"(?i)download|offline|huggingface\.co|artifact|name resolution|network is unreachable"
+    r"|couldn't connect|cached files|Invalid repository ID"
+)
+# Words for what the simulation changes, or cannot give.
+SIMULATION = re.compile(
+    r"(?i)simulated.?card|dummy|load.format|executor|read-only|gpuconform|multicast|symmetric mem"
+    r"|nvshmem|cudnn|\bipc\b|\bp2p\b|memory profiling|is unbalanced|nvidia-smi|ImportError"
+    r"|failed to|check the logs|could not|unable to|not available|unavailable|not installed"
+)
+MADE_UP = {  # by the note that says so
+    "tokenizer-supplied": r"(?i)tokenizer|token.?ids?\b|special token|vocab|chat.template",
+    "preprocessor-supplied": r"(?i)processor|placeholder|multi.?modal|image|video|audio",
+    "own-code-missing": r"(?i)architecture|model.type|remote.code|config",
+}
+OF_THE_TOOLCHAIN = "toolchain"  # the family of known faults that a real build can show
+
+
+@dataclass(frozen=True)
+class Figures:
+    weights_gib: float | None = None
+    kv_gib: float | None = None
+    kv_tokens: float | None = None
+    requests: float | None = None  # of the full length, which the KV cache holds
+
+
+@dataclass(frozen=True)
+class Reading:
+    outcome: Ending
+    figures: Figures
+    backends: dict[str, str] = field(default_factory=dict)
+    quote: str = ""
+    is_shortage: bool = False
+    known: Finding | None = None  # the catalogue's entry for the quote
+    doubt: Note | None = None  # why it is inconclusive
+
+
+def _figures(start: Start, log: str) -> Figures:
+    """An engine may size its cache twice, and the last word stands."""
+    found = {name: re.findall(pattern, log) for name, pattern in start.figures.items()}
+    return Figures(**{n: float(texts[-1].replace(",", "")) for n, texts in found.items() if texts})
+
+
+def _backends(start: Start, log: str) -> dict[str, str]:
+    found = {
+        part: dict.fromkeys(name for pattern in patterns for name in re.findall(pattern, log))
+        for part, patterns in start.backends.items()
+    }
+    return {part: ", ".join(names) for part, names in found.items() if names}
+
+
+def _known(text: str) -> Finding | None:
+    found = explain(io.BytesIO(f"{text}\n".encode())).findings
+    return next((f for f in found if f.severity is Severity.FAULT and f.id != "unknown"), None)
+
+
+def _is_echo(error: tracebacks.Raised) -> bool:
+    fault = catalogue.fault(found.id) if (found := _known(error.words)) else None
+    return bool(fault and fault.role is not catalogue.Role.CAUSE)
+
+
+def _stopper(log: str) -> tracebacks.Raised | None:
+    """The last error that is more than the news of another. Earlier ones were got over."""
+    errors = [error for error in tracebacks.raised(log) if not error.is_warning]
+    return next((error for error in reversed(errors) if not _is_echo(error)), None)
+
+
+def _is_toolchain(found: Finding | None) -> bool:
+    family = catalogue.families()[catalogue.FAMILIES.index(OF_THE_TOOLCHAIN)]
+    return bool(found and found.id in {fault.id for fault in family.faults})
+
+
+def read(
+    attempt: Attempt, start: Start, engine: str, made_up: Sequence[Note], gib: float
+) -> Reading:
+    """`gib` is the card's memory."""
+    ended, log = attempt.ended, redact_log(attempt.ended.log)
+    figures, backends = _figures(start, log), _backends(start, log)
+    if ended.is_ready:
+        return Reading(Ending.STARTED, figures, backends)
+    error, parsed = _stopper(log), PARSER_ERROR.search(log)
+    last_line = log.strip().rpartition("\n")[2]
+    words = parsed[1] if parsed else error.words if error else last_line
+    chain = f"{words} {error.root.words}" if error else words
+
+    def ending(doubt: Note | None = None, is_shortage: bool = False) -> Reading:
+        outcome = Ending.INCONCLUSIVE if doubt else Ending.REFUSED
+        known = _known(log if unbuilt else f"error: {words}" if parsed else words)
+        return Reading(outcome, figures, backends, words[:LONGEST_QUOTE], is_shortage, known, doubt)
+
+    unbuilt = {*attempt.events["building"]} - {*attempt.events["built"]}
+    if ended.code is None:
+        return ending(note("timed-out", seconds=round(ended.seconds), stage=attempt.stage))
+    if unbuilt and _is_toolchain(_known(log)):
+        return ending()
+    if error and OUT_OF_MEMORY.search(chain):
+        # No sound size is larger than the card, so that one was read back from it.
+        is_junk = (asked := ASKED_FOR.search(chain)) and float(asked[1] or "inf") > 16 * gib
+        return ending(note("simulation-stopped", stage=attempt.stage) if is_junk else None, True)
+    if error and any(re.search(pattern, words) for pattern in start.shortages):
+        return ending(is_shortage=True)
+    if NETWORK.search(chain) and not parsed:
+        hosts = ", ".join(attempt.events["host"]) or "the network"
+        return ending(note("needs-download", stage=attempt.stage, hosts=hosts))
+    suspects = [SIMULATION.pattern, *(MADE_UP[said.code] for said in made_up)]
+    named = re.sub(
+        r"\S*/gpuconform-\S+|\[type=\w+, input_value=.*", "", chain
+    )  # our paths and values
+    is_ours = any(re.search(pattern, named) for pattern in suspects)
+    is_meant = error and all(
+        one.is_deliberate([engine, "transformers"]) for one in (error, error.root)
+    )
+    if parsed or (is_meant and not is_ours):
+        return ending()
+    return ending(note("simulation-stopped", stage=attempt.stage))

@@ -1,0 +1,52 @@
+"""What an engine's `start.toml` says: how to start it with no weights, and how to read its log."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+
+from ..core import serial
+from ..core.resources import ENGINES, table
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """An option is left out for a release whose record lacks it."""
+
+    add: tuple[str, ...] = ()  # each is an option, with its value
+    drop: tuple[str, ...] = ()  # globs of options
+    env: dict[str, str] = field(default_factory=dict)
+    seams: dict[str, str] = field(default_factory=dict)  # see kernels/rehearsal/hooks.py
+
+
+@dataclass(frozen=True)
+class Hint:
+    """A value that the engine's refusal itself offers, in the pattern's group."""
+
+    pattern: str
+    setting: str
+    why: str
+    share: float = 1  # of that value, which is taken
+    step: int = 1  # and then rounded down to
+
+
+@dataclass(frozen=True)
+class Start:
+    program: tuple[str, ...]
+    ready_path: str
+    always: Overrides
+    simulated: Overrides = Overrides()
+    one_process: Overrides | None = None  # for all ranks
+    not_yet: str = ""  # in an answer from `ready_path`
+    # The rest are patterns for its log. A figure or a backend is in the first group.
+    stages: dict[str, str] = field(default_factory=dict)  # what it is doing, from this line on
+    figures: dict[str, str] = field(default_factory=dict)  # by the fields of `rehearsal.Figures`
+    backends: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by part
+    shortages: tuple[str, ...] = ()  # its refusals for lack of memory
+    hints: tuple[Hint, ...] = ()
+
+
+@functools.cache
+def start_of(engine: str) -> Start | None:
+    is_there = (ENGINES / engine / "start.toml").exists()
+    return serial.build(Start, table(f"engines/{engine}/start.toml")) if is_there else None

@@ -1,0 +1,65 @@
+"""Real arithmetic for tiny tensors while a model loads, since loaders read their scales back.
+
+The simulated card's memory is the host's, so the CPU can work on it in place.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any
+
+MOST_ELEMENTS = 1024  # a scale for each expert
+
+
+def _mode_class() -> Any:
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_leaves, tree_map
+
+    def on_cpu(value: Any) -> Any:
+        if isinstance(value, torch.device):
+            return torch.device("cpu")
+        if isinstance(value, torch.Generator):
+            return torch.Generator().manual_seed(value.initial_seed())
+        if not (isinstance(value, torch.Tensor) and value.is_cuda):
+            return value
+        last = sum(
+            (size - 1) * step for size, step in zip(value.shape, value.stride(), strict=True)
+        )
+        memory = (ctypes.c_char * ((last + 1) * value.element_size())).from_address(
+            value.data_ptr()
+        )
+        return torch.frombuffer(memory, dtype=value.dtype).as_strided(value.shape, value.stride())
+
+    def are_tiny(*values: object) -> bool:
+        tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor))
+        return all(0 < tensor.numel() <= MOST_ELEMENTS for tensor in tensors)
+
+    class ExactScalars(TorchDispatchMode):
+        def __torch_dispatch__(
+            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            result = op(*args, **(kwargs or {}))
+            computes = op.namespace == "aten" and not op.is_view and "empty" not in op.__name__
+            is_on_card = isinstance(result, torch.Tensor) and result.is_cuda
+            if computes and is_on_card and are_tiny(result, args, kwargs):
+                # The CPU lacks some ops for 8-bit floats. Their results stay as they are.
+                with contextlib.suppress(RuntimeError, TypeError, IndexError):
+                    on_cpu(result).copy_(
+                        op(*tree_map(on_cpu, args), **tree_map(on_cpu, kwargs or {}))
+                    )
+            return result
+
+    return ExactScalars
+
+
+def exact(load: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(load)
+    def load_exactly(*args: object, **kwargs: object) -> Any:
+        with _mode_class()():
+            return load(*args, **kwargs)
+
+    return load_exactly
