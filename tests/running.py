@@ -76,6 +76,7 @@ def start(folder, *arguments, env=None, command=PYTEST, cwd=lab.ROOT):
         "GPUCONFORM_CACHE": lab.HOME / "cache",
         "COLUMNS": "200",
         "GITHUB_STEP_SUMMARY": None,
+        "TORCHINDUCTOR_CACHE_DIR": None,  # torch sets it in this process, once a test has compiled
         **{name: None for name in os.environ if name.startswith("PYTEST_")},
         MARK: mark,
         **(env or {}),

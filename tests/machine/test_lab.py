@@ -72,14 +72,14 @@ def test_breakage(machine, tmp_path, name):
     only = " or ".join({check["id"].partition("::")[2].partition("[")[0] for check in failed})
     fix = finding["command"] if broken.fix in (TRIED, PRINTED) else broken.fix
     script = f"{broken.script}\n{fix} || exit 9"
-    mended = machine(*broken.arguments, "-k", only, env=broken.env, script=script)
-    assert mended.code == 0, mended
-    assert not causes(mended), mended
+    fixed = machine(*broken.arguments, "-k", only, env=broken.env, script=script)
+    assert fixed.code == 0, fixed
+    assert not causes(fixed), fixed
     for check in failed:
-        assert mended.outcomes(id=check["id"]) == {"passed"}
+        assert fixed.outcomes(id=check["id"]) == {"passed"}
 
 
-def test_a_fix_that_does_not_mend_is_not_verified(machine, tmp_path):
+def test_a_fix_that_does_not_help_is_not_verified(machine, tmp_path):
     """The other toolkit is new enough, and has no runtime to link."""
     other = toolkit_without(tmp_path, "libcudart*")
     env = {"CUDA_HOME": lab.old_nvcc(), "PATH": path_with(other / "bin")}
