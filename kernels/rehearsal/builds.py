@@ -31,6 +31,11 @@ class Unbuilt(int):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        return self[name]
+
+    def __getitem__(self, name: object) -> Any:
+        if not isinstance(name, str):
+            raise IndexError(name)
         return (lambda *args, **kwargs: [0] * PLAN_LENGTH) if "plan" in name else self
 
 
@@ -108,9 +113,9 @@ def cute(original: object) -> _CuteCompiler:
 def triton(original: Function) -> Function:
     def run(kernel: Any, *args: object, **kwargs: object) -> Any:
         name = kernel.fn.__name__
-        # A warm-up's caller wants the compiled kernel.
         if not IS_BUILDING:
             record("skipped", name)
+            # A warm-up's caller wants the compiled kernel.
             return Unbuilt() if kwargs.get("warmup") else None
         compiled = original(kernel, *args, **kwargs)
         record("built", name)
@@ -122,6 +127,20 @@ def triton(original: Function) -> Function:
 def no_timing(original: Function) -> Function:
     """Every configuration is as fast as any other, so the first is taken."""
     return lambda *args, **kwargs: [1.0, 1.0, 1.0]
+
+
+class _CudnnGraph(Unbuilt):
+    def __new__(cls, *args: object, **kwargs: object) -> _CudnnGraph:
+        record("skipped", "cuDNN graph")
+        return super().__new__(cls)
+
+    def __getitem__(self, name: object) -> Any:
+        outputs = {"sdpa": 2, "sdpa_fp8": 4}.get(str(name))
+        return (lambda *args, **kwargs: [Unbuilt()] * outputs) if outputs else Unbuilt()
+
+
+def cudnn_graph(original: type) -> type:
+    return _CudnnGraph
 
 
 def no_cudnn(torch: Any) -> None:

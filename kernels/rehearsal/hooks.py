@@ -30,6 +30,7 @@ CHANGES: dict[str, Change] = {
     "nothing": _nothing,
     "exact scalars": scalars.exact,
     "no cuDNN": builds.no_cudnn,
+    "cuDNN graph": builds.cudnn_graph,
     "one rank": ranks.alone,
     "first rank": ranks.first_only,
     "flashinfer build": builds.flashinfer,
@@ -44,6 +45,7 @@ CHANGES: dict[str, Change] = {
 OF_LIBRARIES = {
     "torch:": "no cuDNN",
     "cudnn:create_handle": "nothing",
+    "cudnn:pygraph": "cuDNN graph",
     "cudnn:set_stream": "nothing",
     "cutlass.cute:compile": "CuTe build",
     "flashinfer.jit.core:JitSpec.build_and_load": "flashinfer build",

@@ -8,12 +8,14 @@ import glob
 import os
 import socket
 import struct
+import tempfile
 from collections.abc import Sequence
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 NEW_MOUNTS, NEW_USER, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 BIND, RECURSIVE_MOUNT, PRIVATE = 0x1000, 0x4000, 0x40000
 MOUNT_SETATTR, AT_CWD, AT_RECURSIVE, READ_ONLY = 442, -100, 0x8000, 1  # on every architecture
+SHARED_FOLDERS = ("/tmp", "/dev/shm")  # engines name these outright
 SET_INTERFACE_FLAGS, UP_AND_RUNNING = 0x8914, 0x41
 
 
@@ -54,6 +56,18 @@ def enter(is_offline: bool) -> bool:
     return True
 
 
+def _make_private(folder: str) -> None:
+    """New files in it vanish with the namespace. Those that are there stay in view, by links."""
+    outside, names = os.open(folder, os.O_PATH), os.listdir(folder)
+    _mount("tmpfs", folder, "tmpfs", 0)
+    view = tempfile.mkdtemp(prefix=".", dir=folder)
+    _mount(f"/proc/self/fd/{outside}", view, "", BIND | RECURSIVE_MOUNT)
+    LIBC.umount2(os.fsencode(view), 0)  # the copy of the new folder, which came along on top
+    os.close(outside)
+    for name in names:
+        os.symlink(os.path.join(view, name), os.path.join(folder, name))
+
+
 def protect_files(writable: Sequence[str], hides_gpus: bool) -> None:
     """Raises OSError before Linux 5.12, and where mounts are not allowed."""
     _mount("", "/", "", RECURSIVE_MOUNT | PRIVATE)
@@ -65,5 +79,5 @@ def protect_files(writable: Sequence[str], hides_gpus: bool) -> None:
     _set_read_only("/", True)
     for folder in (*writable, "/proc"):
         _set_read_only(folder, False)
-    if not any(f"{folder}/".startswith("/dev/shm/") for folder in writable):
-        _mount("tmpfs", "/dev/shm", "tmpfs", 0)
+    for folder in SHARED_FOLDERS:
+        _make_private(folder)

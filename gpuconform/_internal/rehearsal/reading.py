@@ -21,7 +21,7 @@ OUT_OF_MEMORY = re.compile(r"CUDA out of memory|CUDA error: out of memory|CUDA_E
 ASKED_FOR = re.compile(r"Tried to allocate (?:more than 1EB|([\d.]+) GiB)")
 PARSER_ERROR = re.compile(r"^usage: [\s\S]*?^[^\n]{0,80}: error: (.*)", re.MULTILINE)
 NETWORK = re.compile(
-    r"(?i)download|offline|huggingface\.co|artifact|name resolution|network is unreachable"
+    r"(?i)download|offline|huggingface\.co|artifactory|name resolution|network is unreachable"
     r"|couldn't connect|cached files|Invalid repository ID"
 )
 # Words for what the simulation changes, or cannot give.
