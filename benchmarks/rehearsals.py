@@ -11,7 +11,6 @@ import contextlib
 import hashlib
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -68,11 +67,15 @@ def line(result: Row) -> str:
     memory, rehearsal = launch["memory"], launch["rehearsal"]
     if memory["source"] != "rehearsal":
         memory = {"portions": [], "weights_bytes": 0, "kv_tokens": 0, "fit": None}
-    pools = [p["high"] - memory["margin_bytes"] for p in memory["portions"] if p["name"] == "KV cache"]
+    pools = [
+        p["high"] - memory["margin_bytes"] for p in memory["portions"] if p["name"] == "KV cache"
+    ]
     cells = [
         row["model"].partition("--")[2] or row["model"],
         f"{row['gpu_count']} x {row['card']}",
-        ", ".join(filter(None, [rehearsal["outcome"], memory["fit"], "failed" in row and "failed"])),
+        ", ".join(
+            filter(None, [rehearsal["outcome"], memory["fit"], "failed" in row and "failed"])
+        ),
         beside((memory["weights_bytes"] or 0) / GIB, row.get("weights_gib"), ".2f"),
         beside(sum(pools) / GIB, row.get("kv_gib"), ".2f"),
         beside(memory["kv_tokens"], row.get("kv_tokens"), ","),
@@ -94,7 +97,9 @@ def main() -> None:
     installed = {f"{n}=={v}" for n, v in survey.one_stack(given.python).packages.items()}
     every = json.loads((given.rows or given.folder / "launches.json").read_text())
     rows = [row for row in every if row["engine"] in installed]
-    print("| Model | GPUs | Outcome | Weights, GiB | KV cache, GiB | KV tokens | Seconds | RAM, GiB |")
+    print(
+        "| Model | GPUs | Outcome | Weights, GiB | KV cache, GiB | KV tokens | Seconds | RAM, GiB |"
+    )
     print("|---" * 8 + "|")
     results = []
     with ThreadPoolExecutor(given.jobs) as pool:
@@ -104,7 +109,8 @@ def main() -> None:
     outcomes = [(r["launch"]["rehearsal"]["outcome"], "failed" in r["row"]) for r in results]
     print(f"\nConclusive: {sum(o != 'inconclusive' for o, _ in outcomes)} of {len(results)}")
     print(f"Started, and refused here: {outcomes.count(('refused', False))}")
-    print(f"Failed, and passes --strict: {sum(r['passes_strict'] for r in results if 'failed' in r['row'])}")
+    passing = sum(result["passes_strict"] for result in results if "failed" in result["row"])
+    print(f"Failed, and passes --strict: {passing}")
 
 
 if __name__ == "__main__":

@@ -28,9 +28,10 @@ def plan(
     gpu_memory: str | None = None,
     gpu_count: int | None = None,
     host_memory: str | None = None,
+    card: str | None = None,
 ) -> Plan:
     """Whether a launch command will start. The keywords are the options of `gpuconform plan`."""
-    described = Described.read([arch] if arch else [], gpu_memory, gpu_count, host_memory)
+    described = Described.read([arch] if arch else [], gpu_memory, gpu_count, host_memory, card)
     request = Request.read(command, None if model is None else os.fspath(model), described)
     engines = [engine] if isinstance(engine, str) else engine
     return planning.answer(request, engines, os.fspath(python) if python else None)

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import time
 from collections.abc import Iterable
 
 from ...model import Ending, Fit, Plan
@@ -12,7 +11,7 @@ from ..launch.request import Request
 from ..machine import host
 from ..planning.plan import context_of, plan_in
 from ..rehearsal.advisor import rehearse
-from ..rehearsal.simulation import Wishes
+from ..rehearsal.simulation import Wishes, stage_printer
 from ..rules.releases import parse_choices
 from . import plan
 
@@ -27,12 +26,7 @@ def answer(request: Request, engines: Iterable[str], python: str | None, wishes:
 
 
 def main(given: argparse.Namespace) -> int:
-    began = time.monotonic()
-
-    def show(stage: str) -> None:
-        print(f"{time.monotonic() - began:4.0f} s  {stage}", file=sys.stderr, flush=True)
-
-    wishes = Wishes(given.build, given.allow_downloads, given.timeout, show)
+    wishes = Wishes(given.build, given.allow_downloads, given.timeout, stage_printer())
     found = answer(plan.request_of(given), given.engine, given.python, wishes)
     launch = found.launch
     has_started = launch.rehearsal and launch.rehearsal.outcome is Ending.STARTED

@@ -35,8 +35,8 @@ def headline(launch: Launch, has_run: bool) -> str:
     unknown = "has no known problem, but its memory use is not known"
     outlook = outlooks.get(launch.memory.fit or Fit.NO, unknown)
     doubt = "Not all that it needs was tested" if has_run else "This is an estimate: nothing ran"
-    if launch.rehearsal:
-        doubt = "The rehearsal was inconclusive"
+    if launch.rehearsal and launch.rehearsal.outcome is Ending.INCONCLUSIVE:
+        doubt = "This is an estimate: the rehearsal was inconclusive"
     return f"This launch of {name} {outlook}. {doubt}"
 
 
@@ -111,7 +111,11 @@ def as_text(launch: Launch, findings: Sequence[Finding], width: int) -> str:
             "Fix": finding.fix,
         }
         blocks.append([labelled(label, text, width) for label, text in parts.items()])
-    blocks.append([labelled("Note", note, width) for note in launch.unjudged])
+    # This note ends in a command, which is to be pasted.
+    unwrapped = {said.text for said in launch.notes if said.code == "not-rehearsed"}
+    blocks.append(
+        [labelled("Note", n, 10**6 if n in unwrapped else width) for n in launch.unjudged]
+    )
     if launch.suggested:
         unsaid = [c for c in launch.changes if not any(c in finding.fix for finding in findings)]
         blocks += [[labelled("Change", change, width) for change in unsaid]]

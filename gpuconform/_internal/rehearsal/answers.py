@@ -14,7 +14,13 @@ from .reading import Reading
 from .simulation import Attempt
 
 # The plan's notes of what it had to assume, which the engine's answer does not settle.
-STILL_OPEN = ("gpu-order-assumed", "gpu-order-unknown", "no-host-memory", "sets-variable")
+STILL_OPEN: tuple[str, ...] = (
+    "gpu-order-assumed",
+    "gpu-order-unknown",
+    "no-host-memory",
+    "sets-variable",
+)
+STILL_OPEN += ("unsets-variable",)
 
 
 @dataclass(frozen=True)
@@ -137,3 +143,12 @@ def of(
         rehearsal=rehearsal,
     )
     return Plan(_with_notes(launch, [*notes, *_left_open(planned, result)]), (*findings,))
+
+
+def no_better_than(planned: Plan, rehearsed: Plan) -> Plan:
+    """For a run, where a launch with no note can be `likely`. A rehearsal must not make it so."""
+    if planned.launch.memory.fit is Fit.FITS and not (planned.launch.notes or planned.findings):
+        return rehearsed
+    launch = _with_notes(rehearsed.launch, [*rehearsed.launch.notes, note("only-rehearsed")])
+    is_started = launch.rehearsal and launch.rehearsal.outcome is Ending.STARTED
+    return Plan(launch, rehearsed.findings) if is_started else rehearsed

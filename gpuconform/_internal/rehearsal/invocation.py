@@ -73,8 +73,7 @@ def _of_inner_engine(settings: Settings) -> Iterator[tuple[str, list[str]]]:
     yield from ((names[s][0], [names[s][0], value]) for s, value in values.items() if value)
     for option in settings.options:
         if option.name in known and option.name not in its_own:
-            _texts(option)
-            given = [word.text for word in option.values]
+            given = [word.text for word in option.values] if _texts(option) else []
             if known[option.name] != "switch":
                 yield option.name, [option.name, *given]
             elif option.value.lower() not in OFF:

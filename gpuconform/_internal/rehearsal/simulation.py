@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,6 +44,11 @@ class Wishes:
     allows_downloads: bool = False
     timeout: float = 1800.0  # for each start
     on_stage: Callable[[str], None] = lambda stage: None
+
+
+def stage_printer() -> Callable[[str], None]:
+    began = time.monotonic()
+    return lambda stage: print(f"{time.monotonic() - began:4.0f} s  {stage}", file=sys.stderr)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ...model import Depth, Kind, Report, Setup
+from ...model import Depth, Kind, Plan, Report, Setup
 from ..core import architectures, stored
 from ..core.errors import InputError
 from ..harness import spare, survey
@@ -23,12 +23,16 @@ from ..launch.hardware import Described
 from ..launch.request import Request
 from ..machine import host
 from ..output import publishing
-from ..planning.plan import plan
+from ..planning.plan import context_of, plan_in
+from ..rehearsal.advisor import rehearse
+from ..rehearsal.answers import no_better_than
+from ..rehearsal.simulation import Wishes, stage_printer
 from ..rules import releases
 from . import journal
 from .journal import Earlier
 
-FOR_A_LAUNCH = ("model", "gpu_memory", "gpu_count", "host_memory")
+FOR_A_LAUNCH = ("model", "card", "gpu_memory", "gpu_count", "host_memory")
+FOR_A_REHEARSAL = ("build", "allow_downloads")
 
 
 def add(option: Callable[..., object]) -> None:
@@ -48,6 +52,8 @@ def add(option: Callable[..., object]) -> None:
     )
     option("--launch", metavar="COMMAND", help="test this launch, with only the checks it needs")
     arguments.add(option)
+    option("--rehearse", action="store_true", help="also start that launch on a simulated card")
+    arguments.add_for_rehearsal(option)
     option("--report-dir", default="reports", metavar="DIR", help="default: reports")
     option("--resume", action="store_true", help="go on from the incomplete run in --report-dir")
     option("--baseline", metavar="FILE", help="an earlier report.json: fail on regressions only")
@@ -81,6 +87,7 @@ class RunOptions:
     keep_details: bool
     command: str
     earlier: Earlier | None = None  # what --resume goes on from
+    rehearsal: Wishes | None = None
 
 
 def _baseline(given: argparse.Namespace) -> Report | None:
@@ -108,7 +115,8 @@ def _command(given: argparse.Namespace) -> str:
     }
     for name, values in options.items():
         words += [w for v in values if v for w in (f"--{name.replace('_', '-')}", str(v))]
-    return shlex.join(words)
+    switches = (name for name in ("rehearse", *FOR_A_REHEARSAL) if getattr(given, name))
+    return shlex.join([*words, *(f"--{name.replace('_', '-')}" for name in switches)])
 
 
 def _launch(given: argparse.Namespace) -> Request | None:
@@ -119,8 +127,18 @@ def _launch(given: argparse.Namespace) -> Request | None:
         return None
     if len(given.python) > 1:
         raise InputError("a launch is tested on one stack: give --python once")
-    described = Described.read(given.arch, given.gpu_memory, given.gpu_count, given.host_memory)
-    return Request.read(given.launch, given.model, described)
+    sizes = (given.gpu_memory, given.gpu_count, given.host_memory)
+    return Request.read(given.launch, given.model, Described.read(given.arch, *sizes, given.card))
+
+
+def _rehearsal(given: argparse.Namespace) -> Wishes | None:
+    if given.rehearse and given.launch is None:
+        raise InputError("--rehearse is for a launch: give --launch too")
+    for name in FOR_A_REHEARSAL:
+        if getattr(given, name) and not given.rehearse:
+            raise InputError(f"--{name.replace('_', '-')} is for a rehearsal: give --rehearse too")
+    wishes = Wishes(given.build, given.allow_downloads, on_stage=stage_printer())
+    return wishes if given.rehearse and not given.collectonly else None
 
 
 def read(config: pytest.Config) -> RunOptions:
@@ -145,6 +163,7 @@ def read(config: pytest.Config) -> RunOptions:
         keep_details=given.no_redact,
         command=_command(given),
         earlier=journal.read(folder) if given.resume else None,
+        rehearsal=_rehearsal(given),
     )
 
 
@@ -167,12 +186,16 @@ def _for_launch(setup: Setup, wanted: RunOptions, request: Request, prober: Prob
     """Its plan, and only the GPUs that it would use."""
     gpus = setup.machine.gpus
     advisors = installed_engine(prober, setup.stacks[0], request, wanted.engines)
-    launch, findings = plan(request, setup.stacks[0], wanted.engines, gpus, True, advisors)
+    context, notes = context_of(request, setup.stacks[0], wanted.engines, gpus, True, advisors)
+    answer = Plan(*plan_in(context, notes, request.command, setup.stacks[0]))
+    if wishes := wanted.rehearsal:
+        rehearsed = rehearse(request, context, answer, setup.stacks[0], setup.machine, wishes)
+        answer = no_better_than(answer, rehearsed)
+    launch, findings = answer.launch, answer.findings
     if (visible := request.visible_devices()) is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = visible
-    is_another = (
-        gpus and wanted.architectures and launch.capability not in [g.capability for g in gpus]
-    )
+    present = [gpu.capability for gpu in gpus]
+    is_another = gpus and request.described.capability and launch.capability not in present
     use_gpu = wanted.gpu and not is_another
     capability = launch.capability if launch.capability in architectures.SHARED_MEMORY else None
     asked = [] if use_gpu else [capability or architectures.DEFAULT[0]]
