@@ -12,7 +12,7 @@ from ..core.errors import InputError
 from ..core.resources import table
 
 BRANDS = {"nvidia", "geforce", "tesla", "generation", "edition"}
-WORD = re.compile(r"rtx|pro|\d+gi?b|g?[a-z]\d+[gs]?(?![b-z])|g?[a-z]\d+|\d+|[a-z]+\d*")
+WORD = re.compile(r"rtx|pro|\d+gb|g?[a-z]\d+(?:[gs](?![a-z]))?|\d+|[a-z]+\d*")
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,9 @@ def _words(text: str) -> set[str]:
 def find(text: str) -> Card | None:
     asked = _words(text)
     names_a_model = any(re.search(r"\d$|\d[gs]$", word) and "sxm" not in word for word in asked)
-    found = (card for card in cards() if asked <= _words(f"{card.name} {card.also}"))
-    return next(found, None) if names_a_model else None
+    found = [card for card in cards() if asked <= _words(f"{card.name} {card.also}")]
+    is_one_model = len({card.capability for card in found}) == 1
+    return found[0] if names_a_model and is_one_model else None
 
 
 def named(text: str) -> Card:

@@ -7,13 +7,12 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ...model import Stack
 from ..launch.command import Command
 from ..launch.edits import without_secrets
-from ..launch.options import Option
 from ..launch.settings import OFF, Settings
 from ..rules import records
 from ..rules.profiles import PROFILES, spellings
@@ -57,12 +56,6 @@ def refuse_if_elsewhere(command: Command, stack: Stack, options: str) -> None:
         )
 
 
-def _texts(option: Option) -> list[str]:
-    if unknown := next((word.unknown for word in option.words if word.unknown), ""):
-        raise CannotRehearse(f"{unknown} has no known value, and {option.typed} depends on it")
-    return [word.text for word in option.words]
-
-
 def _of_inner_engine(settings: Settings) -> Iterator[tuple[str, list[str]]]:
     """A launcher hands on the options that it lacks, and adds some settings of its own."""
     launcher, known = settings.command.engine, settings.record.of("option")
@@ -73,11 +66,26 @@ def _of_inner_engine(settings: Settings) -> Iterator[tuple[str, list[str]]]:
     yield from ((names[s][0], [names[s][0], value]) for s, value in values.items() if value)
     for option in settings.options:
         if option.name in known and option.name not in its_own:
-            given = [word.text for word in option.values] if _texts(option) else []
+            if option.unknown:
+                raise CannotRehearse(f"{option.unknown} has no known value")
             if known[option.name] != "switch":
-                yield option.name, [option.name, *given]
+                yield option.name, [option.name, *(word.text for word in option.values)]
             elif option.value.lower() not in OFF:
                 yield option.name, [option.name]
+
+
+def _own_words(settings: Settings, is_kept: Callable[[str], bool]) -> Iterator[str]:
+    """In their order, less the model. An option that is dropped takes all its values along."""
+    begins = {id(option.words[0]): option for option in settings.options}
+    is_wanted = True
+    for word in settings.command.arguments:
+        is_wanted = is_kept(begins[id(word)].name) if id(word) in begins else is_wanted
+        if word is settings.model:
+            continue
+        if word.unknown and (is_wanted or word in settings.loose):
+            raise CannotRehearse(f"{word.unknown} has no known value")
+        if is_wanted:
+            yield word.text
 
 
 def words(
@@ -92,11 +100,7 @@ def words(
     if settings.is_wrapped:
         kept = [texts for name, texts in _of_inner_engine(settings) if is_kept(name)]
     else:
-        kept = [_texts(option) for option in settings.options if is_kept(option.name)]
-        strays = [word for word in settings.loose if word != settings.model]
-        if unknown := next((word.unknown for word in strays if word.unknown), ""):
-            raise CannotRehearse(f"{unknown} has no known value, and may hold further options")
-        kept.append([word.text for word in strays])
+        kept = [[*_own_words(settings, is_kept)]]
     added = [text.split() for each in overrides for text in each.add]
     kept += [texts for texts in added if texts[0] in settings.record.of("option")]
     program = start.program if settings.is_wrapped else _program(settings.command, start)

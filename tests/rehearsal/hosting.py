@@ -1,0 +1,27 @@
+"""Runs the driver on `unruly`, beside a listener for it to find: hosting FOLDER MODE ONLINE."""
+
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+
+from gpuconform._internal.harness import server
+from gpuconform._internal.rules.starts import Overrides, Start
+
+folder, mode, is_online = Path(sys.argv[1]), sys.argv[2], sys.argv[3] == "online"
+scratch = folder / "scratch"
+scratch.mkdir()
+(scratch / "events").touch()
+env = {**os.environ, "PYTHONPATH": os.path.dirname(__file__), "SCRATCH": str(scratch)}
+env |= {"LD_PRELOAD": str(folder / "guest.so"), "GPUCONFORM_EVENTS": str(scratch / "events")}
+env |= {} if is_online else {"GPUCONFORM_OFFLINE": "1"}
+order = server.Order(
+    sys.executable, ["-m", "unruly", folder, mode], env, [scratch], not is_online, True
+)
+with socket.create_server(("192.0.2.1", 8000)):
+    timeout = 3 if mode == "hangs" else 600
+    ended = server.run(
+        order, Start((), "/", Overrides()), timeout, lambda log: print("logged", flush=True)
+    )
+print(json.dumps(vars(ended)))
