@@ -45,7 +45,13 @@ def _mode_class() -> Any:
             result = op(*args, **(kwargs or {}))
             computes = op.namespace == "aten" and not op.is_view and "empty" not in op.__name__
             is_on_card = isinstance(result, torch.Tensor) and result.is_cuda
-            if computes and is_on_card and are_tiny(result, args, kwargs):
+            if not (computes and is_on_card and are_tiny(result)):
+                return result
+            if not are_tiny(args, kwargs):
+                # A summary of weights that were never stored: what sound ones would give.
+                is_one = result.is_floating_point() or op.__name__.startswith("all")
+                on_cpu(result).fill_(is_one)
+            else:
                 # The CPU lacks some ops for 8-bit floats. Their results stay as they are.
                 with contextlib.suppress(RuntimeError, TypeError, IndexError):
                     on_cpu(result).copy_(

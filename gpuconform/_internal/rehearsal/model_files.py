@@ -34,7 +34,7 @@ def _tokenizer(config: dict[str, Any], family: dict[str, Any]) -> dict[str, Any]
     free = (number for number in range(2**31) if number not in special.values())
     plain = {text: next(free) for text in _byte_characters()}
     common = table("rehearsal/tokens.toml")["common"]
-    for text in (*common, *family.get("names", {}).values(), *keyed):
+    for text in (*common, *family.get("more", ()), *family.get("names", {}).values(), *keyed):
         if text not in special:
             special[text] = next(free)
     taken = {*plain.values(), *special.values()}
