@@ -110,6 +110,10 @@ def test_a_refusal_of_what_we_made_up_is_inconclusive():
     assert read(log, ["tokenizer-supplied"]).outcome == "inconclusive"
 
 
+def test_a_refusal_after_a_blocked_connection_is_inconclusive():
+    assert read(traceback(NEW), host=["files.example"]).outcome == "inconclusive"
+
+
 def test_a_download_is_named():
     found = read(traceback("HarmonyError: error downloading vocab"), host=["files.example"])
     assert (found.doubt.code, found.doubt.fields["hosts"]) == ("needs-download", "files.example")

@@ -97,13 +97,17 @@ def _refusal(planned: Plan, rehearsal: Rehearsal, reading: Reading, is_corrected
     return replace(found, fix="Use the corrected command.") if is_corrected else found
 
 
-def _left_open(planned: Plan, result: Result) -> Iterator[Note]:
-    yield from (said for said in planned.launch.notes if said.code in STILL_OPEN)
+def _of_the_network(result: Result) -> Iterator[Note]:
     events = result.attempt.events
     if events["download"]:
         yield note("build-needs-download", modules=", ".join(events["download"]))
     if events["host"]:
         yield note("hosts-blocked", hosts=", ".join(events["host"]))
+
+
+def _left_open(planned: Plan, result: Result) -> Iterator[Note]:
+    yield from (said for said in planned.launch.notes if said.code in STILL_OPEN)
+    yield from _of_the_network(result)
     if result.attempt.ended.is_ready:  # the rules also know of kernels that fail once they run
         for found in planned.findings:
             if found.id == "launch-unsupported":
@@ -119,7 +123,7 @@ def of(
     card: Card,
 ) -> Plan:
     if doubt := result.reading.doubt:
-        answer = open_answer(planned, rehearsal, [doubt, *notes])
+        answer = open_answer(planned, rehearsal, [doubt, *notes, *_of_the_network(result)])
         if result.reading.figures.kv_tokens is None:
             return answer
         planned = answer  # the engine had sized its cache, so its figures still count

@@ -132,6 +132,7 @@ def read(
     is_meant = error and all(
         one.is_deliberate([engine, "transformers"]) for one in (error, error.root)
     )
-    if parsed or (is_meant and not is_ours):
+    # With no network, an engine may pass over the kernels that would have served.
+    if parsed or (is_meant and not is_ours and not attempt.events["host"]):
         return ending()
     return ending(note("simulation-stopped", stage=attempt.stage))

@@ -17,10 +17,11 @@ from ..checkpoints.checkpoint import hub_folder
 from ..core.resources import KERNELS
 from ..harness import server
 from ..launch.cards import Card
+from ..launch.estimates import gib
 from ..launch.settings import Settings
-from ..machine import environment
+from ..machine import environment, host
 from ..rules.starts import Overrides, Start
-from . import invocation
+from . import CannotRehearse, invocation
 from .allowances import Allowances
 from .libraries import Libraries
 
@@ -35,6 +36,7 @@ UNSET: tuple[str, ...] = (
     "HF_HOME",
 )
 UNSET += (*environment.ARCHITECTURE_LISTS, "HF_MODULES_CACHE", "XDG_CONFIG_HOME", "VLLM_API_KEY")
+PROCESS_BYTES = 2**30  # of RAM, for each rank and for the server
 DOWNLOAD_SWITCHES = ("HF_HUB_OFFLINE", "FLASHINFER_NO_DOWNLOAD")
 
 
@@ -125,9 +127,12 @@ class Simulation:
     ) -> Attempt:
         """`count` is of the GPUs that the command would see."""
         overrides = [start.always, start.simulated]
-        # With too few GPUs, the engine is left to count them for itself.
-        if start.one_process and 1 < settings.tp * settings.pp <= count:
-            overrides.append(start.one_process)
+        # A pipeline's stages differ. With too few GPUs, the engine is left to count them itself.
+        is_merged = start.one_process and settings.pp == 1 and 1 < settings.tp <= count
+        overrides += [start.one_process] if start.one_process and is_merged else []
+        processes = min(count, settings.gpus // (settings.tp if is_merged else 1))
+        if (wanted := (processes + 1) * PROCESS_BYTES) > host.available_bytes():
+            raise CannotRehearse(f"it takes about {gib(wanted)} of RAM, and less is free")
         (self.scratch / "home").mkdir(exist_ok=True)
         self._events.write_text("")
         env = self._environment(settings, overrides) | self._of_card(count, allowances)
