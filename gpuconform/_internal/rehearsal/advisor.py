@@ -71,14 +71,18 @@ class Rehearser:
 
     def result(self, settings: Settings, is_known_short: bool = False) -> Result:
         """A shortage counts only if it is still one with the least allowances."""
-        first = self._once(settings, Allowances.typical(settings.gpus))
+        first = self._once(settings, Allowances.typical(settings.gpus, settings.tp))
         if first.reading.outcome is not Ending.REFUSED or not first.reading.is_shortage:
             return first
         if is_known_short:  # by the plan's lowest estimates too
             return first
         self.simulation.wishes.on_stage("short of memory; trying again with the least overheads")
         second = self._once(settings, LEAST)
-        return first if second.reading.outcome is Ending.REFUSED else replace(second, short=first)
+        if second.reading.outcome is Ending.REFUSED:
+            return first
+        usual = first.reading.figures  # the better ones, if it got as far as its cache
+        figures = usual if usual.kv_tokens else second.reading.figures
+        return Result(second.attempt, replace(second.reading, figures=figures), first.margin, first)
 
     def _hinted(self, settings: Settings, result: Result) -> list[Edit]:
         for hint in self.start.hints:

@@ -17,10 +17,10 @@ class Allowances:
     margin: int  # by which these may be too low
 
     @classmethod
-    def typical(cls, gpus: int) -> Allowances:
-        if gpus == 1:
-            return cls(500 * MIB, 150 * MIB, MIB // 8, 256 * MIB)
-        return cls(1000 * MIB, 1500 * MIB, MIB // 8, 1024 * MIB)
+    def typical(cls, gpus: int, tensor_ranks: int) -> Allowances:
+        at_work = 2115 if tensor_ranks > 1 else 250
+        at_start, margin = (1000, 1024) if gpus > 1 else (500, 256)
+        return cls(at_start * MIB, at_work * MIB, MIB // 8, margin * MIB)
 
 
 LEAST = Allowances(250 * MIB, 0, 0, 0)  # a shortage with these is a shortage on any real card
