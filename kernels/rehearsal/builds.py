@@ -129,13 +129,14 @@ def no_timing(original: Function) -> Function:
     return lambda *args, **kwargs: [1.0, 1.0, 1.0]
 
 
-class _CudnnGraph(Unbuilt):
-    def __new__(cls, *args: object, **kwargs: object) -> _CudnnGraph:
+class _CudnnGraph:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         record("skipped", "cuDNN graph")
-        return super().__new__(cls)
 
-    def __getitem__(self, name: object) -> Any:
-        outputs = {"sdpa": 2, "sdpa_fp8": 4}.get(str(name))
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        outputs = {"sdpa": 2, "sdpa_fp8": 4}.get(name)
         return (lambda *args, **kwargs: [Unbuilt()] * outputs) if outputs else Unbuilt()
 
 
