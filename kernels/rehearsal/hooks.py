@@ -47,7 +47,8 @@ OF_LIBRARIES = {
     "cudnn:create_handle": "nothing",
     "cudnn:pygraph": "cuDNN graph",
     "cudnn:set_stream": "nothing",
-    "cutlass.base_dsl.dsl:BaseDSL._func": "nothing",  # a CuTe kernel that is called uncompiled
+    "cutlass.base_dsl.jit_executor:JitCompiledFunction.run_compiled_program": "nothing",
+    "cutlass.cute.experimental:compile": "CuTe build",
     "cutlass.cute:compile": "CuTe build",
     "flashinfer.jit.core:JitSpec.build_and_load": "flashinfer build",
     "flashinfer.*:gen_*_module": "flashinfer sources",

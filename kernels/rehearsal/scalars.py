@@ -1,4 +1,4 @@
-"""Real arithmetic for tiny tensors while a model loads, since loaders read their scales back.
+"""Real arithmetic for tiny tensors as an engine starts, since it reads scales and lengths back.
 
 The simulated card's memory is the host's, so the CPU can work on it in place.
 """
@@ -62,10 +62,30 @@ def _mode_class() -> Any:
     return ExactScalars
 
 
-def exact(load: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(load)
-    def load_exactly(*args: object, **kwargs: object) -> Any:
-        with _mode_class()():
-            return load(*args, **kwargs)
+def exact(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Not inside a model's own layers, which have most of the ops and read nothing back."""
 
-    return load_exactly
+    @functools.wraps(function)
+    def run_exactly(*args: object, **kwargs: object) -> Any:
+        from torch.nn import Module
+        from torch.utils._python_dispatch import _disable_current_modes
+
+        layers: Any = Module
+        call = layers._call_impl
+
+        def call_plainly(*args: object, **kwargs: object) -> Any:
+            layers._call_impl = call
+            try:
+                with _disable_current_modes():
+                    return call(*args, **kwargs)
+            finally:
+                layers._call_impl = call_plainly
+
+        layers._call_impl = call_plainly
+        try:
+            with _mode_class()():
+                return function(*args, **kwargs)
+        finally:
+            layers._call_impl = call
+
+    return run_exactly
