@@ -127,24 +127,3 @@ def triton(original: Function) -> Function:
 def no_timing(original: Function) -> Function:
     """Every configuration is as fast as any other, so the first is taken."""
     return lambda *args, **kwargs: [1.0, 1.0, 1.0]
-
-
-class _CudnnGraph:
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        record("skipped", "cuDNN graph")
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        outputs = {"sdpa": 2, "sdpa_fp8": 4}.get(name)
-        return (lambda *args, **kwargs: [Unbuilt()] * outputs) if outputs else Unbuilt()
-
-
-def cudnn_graph(original: type) -> type:
-    return _CudnnGraph
-
-
-def no_cudnn(torch: Any) -> None:
-    """It too holds a static runtime. torch has its own kernels for all that it does."""
-    torch.backends.cudnn.enabled = False
-    torch.backends.cuda.enable_cudnn_sdp(False)

@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from . import builds, ranks, scalars
+from . import builds, ranks, scalars, static_runtimes
 
 Change = Callable[[Any], Any]  # from a function or a class to what takes its place
 
@@ -29,8 +29,9 @@ CHANGES: dict[str, Change] = {
     "in this process": _in_this_process,
     "nothing": _nothing,
     "exact scalars": scalars.exact,
-    "no cuDNN": builds.no_cudnn,
-    "cuDNN graph": builds.cudnn_graph,
+    "no cuDNN": static_runtimes.no_cudnn,
+    "cuDNN graph": static_runtimes.cudnn_graph,
+    "capture info": static_runtimes.capture_info,
     "one rank": ranks.alone,
     "first rank": ranks.first_only,
     "flashinfer build": builds.flashinfer,
@@ -44,6 +45,7 @@ CHANGES: dict[str, Change] = {
 # `module:name`, where either may be a glob. With no name, the change gets the module.
 OF_LIBRARIES = {
     "torch:": "no cuDNN",
+    "cuda.bindings.runtime:": "capture info",
     "cudnn:create_handle": "nothing",
     "cudnn:pygraph": "cuDNN graph",
     "cudnn:set_stream": "nothing",

@@ -81,9 +81,9 @@ def simulation(tmp_path, toolkit, monkeypatch, card):
     )
 
 
-def attempt(simulation, start, **env):
-    asked = settings.read(command.parse("vllm serve m", {**os.environ, **env}), {"vllm": RELEASE})
-    return simulation.attempt(asked, start, 2, LEAST)
+def attempt(simulation, program=("vllm", "serve"), **env):
+    given = dataclasses.replace(command.parse("vllm serve m", os.environ | env), program=program)
+    return simulation.attempt(settings.read(given, {"vllm": RELEASE}), start_of("vllm"), 2, LEAST)
 
 
 def rows(simulation):
@@ -106,7 +106,7 @@ def test_the_rules_rule_out_what_the_engine_refuses(simulation, tmp_path):
             [variables, [str(model), "--load-format=dummy", *([] if variables else words)]]
         )
     (tmp_path / "rows").write_text(json.dumps(starts))
-    runner = dataclasses.replace(start, program=("-m", "each_row"))
+    runner = ("-m", "each_row")
     attempt(simulation, runner, ROWS=str(tmp_path / "rows"), PYTHONPATH=str(Path(__file__).parent))
     differing = {}
     for number, row in enumerate(every):
@@ -123,7 +123,7 @@ def test_the_rules_rule_out_what_the_engine_refuses(simulation, tmp_path):
 @pytest.mark.parametrize("card", CARDS)
 def test_defaults_start_with_the_attention_that_the_rules_expect(simulation):
     start = start_of("vllm")
-    said = reading.read(attempt(simulation, start), start, "vllm", [], 80)
+    said = reading.read(attempt(simulation), start, "vllm", [], 80)
     column = Column((constructed.gpu(simulation.card.capability),))
     releases = releases_in(simulation.stack, {})
     grader = Grader(CheckIndex(simulation.stack, column, (), ()), releases)

@@ -103,15 +103,10 @@ def words(
         kept = [[*_own_words(settings, is_kept)]]
     added = [text.split() for each in overrides for text in each.add]
     kept += [texts for texts in added if texts[0] in settings.record.of("option")]
-    program = start.program if settings.is_wrapped else _program(settings.command, start)
-    by_option = settings.option("model") if not settings.is_wrapped else program[0] == "-m"
-    named = [names[0], str(model)] if by_option or program[0] == "-m" else [str(model)]
+    program = start.program if settings.is_wrapped else settings.command.program
+    by_option = program[0] == "-m" or (settings.option("model") and not settings.is_wrapped)
+    named = [names[0], str(model)] if by_option else [str(model)]
     return [*program, *named, *(text for texts in kept for text in texts)]
-
-
-def _program(command: Command, start: Start) -> tuple[str, ...]:
-    """A command's own, unless that is another name for the same one."""
-    return command.program if command.program[0] in ("-m", command.engine) else start.program
 
 
 def variables(settings: Settings) -> tuple[dict[str, str], list[str]]:

@@ -32,7 +32,7 @@ class Hint:
 
 @dataclass(frozen=True)
 class Start:
-    program: tuple[str, ...]
+    program: tuple[str, ...]  # for when a launcher starts it
     ready_path: str
     always: Overrides
     simulated: Overrides = Overrides()
