@@ -42,6 +42,11 @@ def _mode_class() -> Any:
         def __torch_dispatch__(
             self, op: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
+            # As with `unique`, the card would be asked for the size of the result.
+            is_sized_by_data = torch.Tag.dynamic_output_shape in getattr(op, "tags", ())
+            if is_sized_by_data and args[0].is_cuda and are_tiny(args):
+                found = op(*tree_map(on_cpu, args), **(kwargs or {}))
+                return tree_map(lambda tensor: tensor.to(args[0].device), found)
             result = op(*args, **(kwargs or {}))
             computes = op.namespace == "aten" and not op.is_view and "empty" not in op.__name__
             is_on_card = isinstance(result, torch.Tensor) and result.is_cuda
