@@ -11,7 +11,8 @@ from .. import lab, models, running
 from ..engines.test_real_engines import OFFLINE, files_in, installed
 
 pytestmark = pytest.mark.stack
-SMALL = models.QWEN_7B | {"num_hidden_layers": 2}
+QWEN = {"architectures": ["Qwen2ForCausalLM"]}
+SMALL = models.QWEN_7B | QWEN | {"num_hidden_layers": 2}
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def test_vllm_refuses_in_its_own_words_and_the_correction_starts(rehearse):
 
 
 def test_a_started_vllm_is_in_the_report_and_proves_no_gpu(tmp_path, toolkit):
-    launch = f"vllm serve {models.write(tmp_path, models.QWEN_7B)} --enforce-eager"
+    launch = f"vllm serve {models.write(tmp_path, models.QWEN_7B | QWEN)} --enforce-eager"
     options = (f"--launch={launch}", "--rehearse", "--card=RTX 4090", "-k", "plan_has")
     stack, command = f"--python={installed('vllm-0.35.0')}", (*OFFLINE, *running.PYTEST)
     result = running.run(tmp_path / "out", stack, *options, env=toolkit, command=command)
@@ -84,7 +85,7 @@ def test_each_engine_starts(rehearse, engine, command):
 @pytest.mark.engines
 def test_qwq_does_not_fit_a_turing_card_and_its_correction_does(rehearse):
     command, card = "vllm serve m --enforce-eager", "--card=2080 Ti 22GB"
-    code, launch, (finding,) = rehearse("vllm-0.35.0", command, card, model=models.QWQ_AWQ)
+    code, launch, (finding,) = rehearse("vllm-0.35.0", command, card, model=models.QWQ_AWQ | QWEN)
     assert (code, finding["id"], launch["memory"]["fit"]) == (1, "launch-memory", "no")
     assert launch["suggested"].startswith(f"{command} --max-model-len ")
 
