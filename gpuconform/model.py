@@ -275,7 +275,7 @@ class Rehearsal:
     built: tuple[str, ...] | None = (
         None  # the kernels that were compiled. None: no build was tried.
     )
-    log: str | None = None  # the file that keeps the log, unless it started
+    log: str | None = None  # the file that keeps the log, if it is inconclusive
     evidence: str = "rehearsed"
 
 

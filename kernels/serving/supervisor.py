@@ -11,6 +11,7 @@ import ctypes
 import http.client
 import json
 import os
+import re
 import runpy
 import shutil
 import signal
@@ -36,30 +37,32 @@ def _free_port() -> int:
                 return port
 
 
-def _is_ready(port: int, path: str, not_yet: str) -> bool:
+def _is_ready(port: int, path: str, pattern: str) -> bool:
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
     with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
         connection.request("GET", path)
         answer = connection.getresponse()
-        return answer.status == 200 and not (not_yet and not_yet.encode() in answer.read())
+        return answer.status == 200 and bool(re.search(pattern.encode(), answer.read()))
     return False
 
 
 def _serve(order: dict[str, Any]) -> dict[str, Any]:
     isolation = runpy.run_path(os.path.join(os.path.dirname(__file__), "isolation.py"))
+    is_confined = False
     if isolation["enter"](order["is_offline"]):
         with contextlib.suppress(OSError):  # its home and caches are in the scratch folder anyway
             isolation["protect_files"](order["writable"], order["hides_gpus"])
+            is_confined = True
     port = _free_port()
     words = [*order["words"], "--host", "127.0.0.1", "--port", str(port)]
     engine = subprocess.Popen(
         words, env=order["env"], stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True
     )
     while engine.poll() is None:
-        if _is_ready(port, order["ready_path"], order["not_yet"]):
-            return {"is_ready": True}
+        if _is_ready(port, order["ready_path"], order["ready_says"]):
+            return {"is_ready": True, "is_confined": is_confined}
         time.sleep(0.25)
-    return {"is_ready": False, "code": engine.returncode}
+    return {"code": engine.returncode, "is_confined": is_confined}
 
 
 def _end_descendants() -> None:

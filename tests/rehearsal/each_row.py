@@ -16,7 +16,7 @@ import vllm.v1.worker.gpu.model_runner
 import vllm.v1.worker.gpu_worker  # noqa: F401
 from vllm.entrypoints.cli import main, serve  # noqa: F401
 
-BUILT = "Model loading took"
+BUILT = "KV cache layout"  # logged once it has its model and its sampler
 torch.cuda._is_in_bad_fork = lambda: False
 rows = Path(os.environ["ROWS"])
 for number, (variables, words) in enumerate(json.loads(rows.read_text())):

@@ -111,7 +111,7 @@ def test_the_rules_rule_out_what_the_engine_refuses(simulation, tmp_path):
     differing = {}
     for number, row in enumerate(every):
         log = (tmp_path / f"{number}.log").read_text(errors="replace")
-        ended = Ended("Model loading took" in log, 1, log)
+        ended = Ended("KV cache layout" in log, 1, log)
         said = reading.read(
             Attempt(ended, "", collections.defaultdict(list)), start, "vllm", [], 80
         )

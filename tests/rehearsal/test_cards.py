@@ -50,7 +50,7 @@ def test_every_card_is_found_by_its_title_and_has_a_known_architecture():
 
 
 @pytest.mark.parametrize(
-    "typed", ["", "RTX", "80GB", "SXM5", "H100 40GB", "RTX 4090 D", "6000", "MI300X"]
+    "typed", ["", "RTX", "80GB", "SXM5", "H100 40GB", "RTX 4090 D", "6000", "RTX 2080", "MI300X"]
 )
 def test_an_unknown_or_ambiguous_name_is_never_taken_for_another(typed):
     with pytest.raises(api.InputError, match="The nearest are"):

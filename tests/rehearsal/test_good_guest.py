@@ -68,7 +68,7 @@ def test_nothing_connects_out_and_nothing_outside_the_scratch_folder_changes(hos
 
 def test_connections_are_blocked_where_no_namespace_can_be_made(host):
     ended, tried = outcome(host("serves", first=NO_NAMESPACES))
-    assert tried["writes outside"]  # so there really was none
+    assert (tried["writes outside"], ended["is_confined"]) == (True, False)
     assert (ended["is_ready"], tried["connects"], tried["listens on"]) == (True, False, "127.0.0.1")
     assert not host.survivors()
 

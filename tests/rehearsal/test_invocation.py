@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpuconform._internal.launch import command, settings
-from gpuconform._internal.rehearsal import CannotRehearse, invocation
+from gpuconform._internal.rehearsal import CannotRehearse, elsewhere, invocation
 from gpuconform._internal.rules.starts import start_of
 from gpuconform.model import Stack
 
@@ -38,6 +38,14 @@ def words(text):
             "python3 -m vllm.entrypoints.openai.api_server --model m --seed '$(reboot)'",
             "-m vllm.entrypoints.openai.api_server --model /M --seed $(reboot) --load-format dummy",
         ),
+        (
+            "vllm serve m --ssl-typo x --port 1 stray",
+            "vllm serve /M --ssl-typo x stray --load-format dummy",
+        ),
+        (
+            "vllm serve m --chat-template ~root/t",
+            "vllm serve /M --chat-template /root/t --load-format dummy",
+        ),
         ("ft serve --model m --gpu 3 --port 1", "ft serve --model /M --dummy-weight"),
         (
             "xinference launch -en vllm -n qwen --n-gpu 2 --max_model_len 99 --enforce_eager True "
@@ -64,9 +72,11 @@ def test_an_unknown_value_is_never_guessed(flags):
 
 def test_a_command_sets_only_variables_that_tune():
     theirs = "LD_PRELOAD=/x.so PYTHONPATH=/x VLLM_NCCL_SO_PATH=/x VLLM_HOST_IP=10.0.0.1"
-    env, ignored = invocation.variables(read(f"{theirs} VLLM_USE_DEEP_GEMM=0 vllm serve m", A="b"))
-    assert env == {"A": "b", "VLLM_USE_DEEP_GEMM": "0"}
-    assert ignored == ["LD_PRELOAD", "PYTHONPATH", "VLLM_NCCL_SO_PATH", "VLLM_HOST_IP"]
+    env, ignored = invocation.variables(
+        read(f"{theirs} VLLM_MEMORY_PROFILER_X=0 vllm serve m", A="b")
+    )
+    assert env == {"A": "b", "VLLM_MEMORY_PROFILER_X": "0"}
+    assert ignored == ["LD_PRELOAD", "PYTHONPATH", "VLLM_NCCL_SO_PATH"]
 
 
 @pytest.mark.parametrize(
@@ -76,19 +86,24 @@ def test_a_command_sets_only_variables_that_tune():
             "docker run -e VLLM_X=1 vllm/vllm-openai:v0.19.0 m --api-key secret123",
             "rehearse 'VLLM_X=1 vllm serve m --api-key $API_KEY' --card H100",
         ),
-        ("/opt/x/bin/vllm serve m", "rehearse 'vllm serve m' --python /opt/x/bin/python --card"),
+        (
+            "/opt/x/bin/vllm serve m",
+            "rehearse 'vllm serve m' --card H100 --python /opt/x/bin/python",
+        ),
         ("/opt/x/bin/python3 -m sglang.launch_server", "--python /opt/x/bin/python"),
-        ("uv run vllm serve m", "rehearse 'vllm serve m' --python ENV"),
+        ("uv run vllm serve m", "rehearse 'vllm serve m' --card H100 --python ENV"),
+        ("source /opt/x/bin/activate && vllm serve m", "--python /opt/x/bin/python"),
+        ("conda activate x\nvllm serve m", "conda chooses its environment"),
+        ("docker exec llm vllm serve m", "docker runs it elsewhere"),
+        ("ssh node vllm serve m", "ssh runs it elsewhere"),
     ],
 )
 def test_a_command_for_another_environment_is_handed_on(given, there):
     with pytest.raises(CannotRehearse) as raised:
-        invocation.refuse_if_elsewhere(
-            read(given).command, Stack("", sys.executable), " --card H100"
-        )
+        elsewhere.refuse_if_so(read(given).command, Stack("", sys.executable), " --card H100")
     assert there in str(raised.value)
 
 
 def test_the_stacks_own_interpreter_is_not_another():
     own = read(f"PATH=/a/python {sys.executable} -m sglang.launch_server").command
-    assert invocation.refuse_if_elsewhere(own, Stack("", sys.executable), "") is None
+    assert elsewhere.refuse_if_so(own, Stack("", sys.executable), "") is None

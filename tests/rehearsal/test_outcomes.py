@@ -47,7 +47,13 @@ def attempt(log, is_ready=False, code=1, **events):
 
 
 def read(log, made_up=(), **how):
-    return reading.read(attempt(log, **how), start_of("vllm"), "vllm", [*map(note, made_up)], 80)
+    return reading.read(
+        attempt(log, **how),
+        start_of("vllm"),
+        "vllm",
+        [note(code, variables="X") for code in made_up],
+        80,
+    )
 
 
 NEW = "ValueError: The frobnicator takes at most 4 heads."
@@ -83,7 +89,12 @@ OPEN = {
     "our own option": traceback("ValueError: This does not go with load format dummy."),
     "a bare re-raise": traceback(NEW, "raise"),
     "a size that was read back": traceback(
-        "OutOfMemoryError: CUDA out of memory. Tried to allocate 99999.00 GiB"
+        "OutOfMemoryError: CUDA out of memory. Tried to allocate 900.00 GiB"
+    ),
+    "an error that it got over": traceback(NEW) + "\nModel loading took 1 GiB\n",
+    "a crash after an error": traceback(NEW) + "\nFatal Python error: Aborted\n",
+    "a file in another folder": traceback(
+        "ValueError: t.jinja appears path-like, but doesn't exist"
     ),
     "only an echo": traceback(ECHO),
     "a segfault": "Fatal Python error: Segmentation fault\n",
@@ -108,6 +119,7 @@ def test_a_refusal_of_what_we_made_up_is_inconclusive():
     log = traceback("RuntimeError: The parser wants a think token in the tokenizer")
     assert read(log).outcome == "refused"
     assert read(log, ["tokenizer-supplied"]).outcome == "inconclusive"
+    assert read(traceback(NEW), ["variables-not-applied"]).outcome == "inconclusive"
 
 
 def test_a_refusal_after_a_blocked_connection_is_inconclusive():
@@ -135,7 +147,7 @@ def planned(tmp_path):
 
 
 def answer(planned, log, short=None, **how):
-    result = answers.Result(attempt(log, **how), read(log, **how), 2**28, short)
+    result = answers.Result(attempt(log, **how), read(log, **how), 2**28, 1, short)
     rehearsal = Rehearsal(result.reading.outcome, result.reading.quote, card="NVIDIA H100")
     return answers.of(planned, rehearsal, result, None, [], cards.named("H100"))
 
@@ -147,6 +159,26 @@ def test_a_start_gives_the_engines_figures_and_no_better_verdict(planned, kv, ti
     assert (launch.verdict, memory.fit, memory.source) == ("untested", fit, "rehearsal")
     assert (memory.kv_tokens, memory.weights_bytes) == (100_000, 14.25 * 2**30)
     assert "simulated" in summary.headline(launch, has_run=False)
+
+
+def test_no_figure_is_no_fit(planned):
+    launch = answer(planned, "", is_ready=True).launch
+    assert (launch.memory.fit, answers.is_sure(launch)) == (None, False)
+
+
+def test_ranks_that_were_not_allowed_for_make_it_marginal(planned):
+    log = "world_size=2 rank=0\n" + SIZED.format(kv=5, times=3)
+    assert answer(planned, log, is_ready=True).launch.memory.fit == "marginal"
+
+
+def test_strict_fails_where_the_rules_know_of_a_kernel_that_would_not_run(planned):
+    log, ruled_out = (
+        SIZED.format(kv=5, times=3),
+        api.plan("vllm serve m --dtype bfloat16", card="T4"),
+    )
+    assert answers.is_sure(answer(planned, log, is_ready=True).launch)
+    launch = answer(ruled_out, log, is_ready=True).launch
+    assert (launch.verdict, answers.is_sure(launch)) == ("untested", False)
 
 
 def test_a_start_that_took_the_least_overheads_is_marginal(planned):

@@ -4,13 +4,14 @@ import argparse
 import sys
 from collections.abc import Iterable
 
-from ...model import Ending, Fit, Plan
+from ...model import Plan
 from ..core.errors import InputError
 from ..harness import survey
 from ..launch.request import Request
 from ..machine import host
 from ..planning.plan import context_of, plan_in
 from ..rehearsal.advisor import rehearse
+from ..rehearsal.answers import is_sure
 from ..rehearsal.simulation import Wishes, stage_printer
 from ..rules.releases import parse_choices
 from . import plan
@@ -28,7 +29,4 @@ def answer(request: Request, engines: Iterable[str], python: str | None, wishes:
 def main(given: argparse.Namespace) -> int:
     wishes = Wishes(given.build, given.allow_downloads, given.timeout, stage_printer())
     found = answer(plan.request_of(given), given.engine, given.python, wishes)
-    launch = found.launch
-    has_started = launch.rehearsal and launch.rehearsal.outcome is Ending.STARTED
-    is_sure = has_started and launch.memory.fit is Fit.FITS
-    return plan.show(found, given.json) or int(given.strict and not is_sure)
+    return plan.show(found, given.json) or int(given.strict and not is_sure(found.launch))

@@ -34,12 +34,13 @@ class Ended:
     code: int | None = None  # None if it was still running
     log: str = ""
     seconds: float = 0.0
+    is_confined: bool = True  # by namespaces
 
 
 def run(order: Order, start: Start, timeout: float, on_log: Callable[[str], None]) -> Ended:
     """`on_log` gets the log as it grows."""
     began, path = time.monotonic(), order.writable[0] / "engine.log"
-    sent = vars(order) | {"ready_path": start.ready_path, "not_yet": start.not_yet}
+    sent = vars(order) | {"ready_path": start.ready_path, "ready_says": start.ready_says}
     sent["words"] = [order.python, SERVING / "entry.py", *order.words]
     with path.open("wb") as written, path.open(errors="replace", encoding="utf-8") as log:
         supervisor = subprocess.Popen(

@@ -53,6 +53,7 @@ def find(text: str) -> Card | None:
     asked = _words(text)
     names_a_model = any(re.search(r"\d$|\d[gs]$", word) and "sxm" not in word for word in asked)
     found = [card for card in cards() if asked <= _words(f"{card.name} {card.also}")]
+    found = [card for card in found if "ti" in asked or "ti" not in _words(card.name)]
     is_one_model = len({card.capability for card in found}) == 1
     return found[0] if names_a_model and is_one_model else None
 

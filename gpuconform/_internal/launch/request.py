@@ -71,10 +71,13 @@ class Request:
 
     @property
     def options(self) -> str:
-        """Those that say the GPUs, as they would be typed again."""
+        """Those that say the GPUs and the model, as they would be typed again."""
         described = self.described
         card = f" --card {shlex.quote(described.card.title)}" if described.card else ""
-        return card + (f" --gpu-count {described.count}" if described.count else "")
+        if not card and described.capability and described.gpu_bytes:
+            card = f" --arch sm_{described.capability} --gpu-memory {described.gpu_bytes >> 20}MiB"
+        count = f" --gpu-count {described.count}" if described.count else ""
+        return card + count + (f" --model {shlex.quote(self.model)}" if self.model else "")
 
     def visible_devices(self) -> str | None:
         """CUDA_VISIBLE_DEVICES for the GPUs that the command chooses, if it does."""

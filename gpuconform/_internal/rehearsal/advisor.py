@@ -24,12 +24,13 @@ from ..machine import folders
 from ..planning import plan as planning
 from ..planning.advice import Context
 from ..rules.starts import Start, start_of
-from . import CannotRehearse, answers, invocation, libraries, model_files, reading
+from . import CannotRehearse, answers, elsewhere, invocation, libraries, model_files, reading
 from .allowances import LEAST, Allowances
 from .answers import Result
 from .simulation import Simulation, Wishes
 
 MOST_CORRECTIONS = 3
+ONE_MACHINE = 8  # GPUs
 LISTED_OVER_USABLE = 1.07  # at most, nvidia-smi's total over CUDA's
 
 
@@ -42,12 +43,9 @@ def _card(request: Request, gpu: Hardware, machine: Machine) -> Card:
     own = next((g for g in machine.gpus if g.capability == gpu.capability), None)
     if own and not request.described.gpu_bytes:
         like = replace(cards.find(own.name) or like, name=own.name)
-    is_that_card = (
-        request.described.gpu_bytes and 1 <= gpu.total / like.total_bytes <= LISTED_OVER_USABLE
-    )
-    return replace(
-        like, capability=gpu.capability, mib=like.mib if is_that_card else gpu.total >> 20
-    )
+    is_that_card = 1 <= gpu.total / like.total_bytes <= LISTED_OVER_USABLE
+    mib = like.mib if is_that_card and request.described.gpu_bytes else gpu.total >> 20
+    return replace(like, capability=gpu.capability, mib=mib)
 
 
 @dataclass(frozen=True)
@@ -55,26 +53,24 @@ class Rehearser:
     simulation: Simulation
     context: Context
     start: Start
-    made_up: list[Note]
+    changed: list[Note]  # how this start differs from a real one
 
     def _once(self, settings: Settings, allowances: Allowances) -> Result:
         gpu = self.context.hardware(settings)
         others = (gpu.total or 0) - (gpu.free or 0)
         taken = replace(allowances, at_start=allowances.at_start + others)
-        count = max(
-            gpu.count or settings.gpus, settings.gpus * (settings.gpus_here < settings.gpus)
-        )
+        # With no count given, there are as many as it wants, also by options that we do not read.
+        is_open = gpu.count is None or settings.gpus_here < settings.gpus
+        count = max(settings.gpus, ONE_MACHINE) if is_open else gpu.count or 0
         attempt = self.simulation.attempt(settings, self.start, count, taken)
         gib = self.simulation.card.mib / 1024
-        read = reading.read(attempt, self.start, settings.engine, self.made_up, gib)
-        return Result(attempt, read, allowances.margin)
+        read = reading.read(attempt, self.start, settings.engine, self.changed, gib)
+        return Result(attempt, read, allowances.margin, settings.gpus)
 
-    def result(self, settings: Settings, is_known_short: bool = False) -> Result:
+    def result(self, settings: Settings) -> Result:
         """A shortage counts only if it is still one with the least allowances."""
         first = self._once(settings, Allowances.typical(settings.gpus, settings.tp))
         if first.reading.outcome is not Ending.REFUSED or not first.reading.is_shortage:
-            return first
-        if is_known_short:  # by the plan's lowest estimates too
             return first
         self.simulation.wishes.on_stage("short of memory; trying again with the least overheads")
         second = self._once(settings, LEAST)
@@ -82,7 +78,13 @@ class Rehearser:
             return first
         usual = first.reading.figures  # the better ones, if it got as far as its cache
         figures = usual if usual.kv_tokens else second.reading.figures
-        return Result(second.attempt, replace(second.reading, figures=figures), first.margin, first)
+        return Result(
+            second.attempt,
+            replace(second.reading, figures=figures),
+            first.margin,
+            first.gpus,
+            first,
+        )
 
     def _hinted(self, settings: Settings, result: Result) -> list[Edit]:
         for hint in self.start.hints:
@@ -117,7 +119,7 @@ def _rehearser(
     request: Request, context: Context, stack: Stack, machine: Machine, wishes: Wishes
 ) -> Iterator[Rehearser]:
     settings = context.read(request.command)
-    invocation.refuse_if_elsewhere(request.command, stack, request.options)
+    elsewhere.refuse_if_so(request.command, stack, request.options)
     if not (start := settings.engine and start_of(settings.engine)):
         raise CannotRehearse("gpuconform cannot start this engine")
     if not (release := context.releases[settings.engine]).installed:
@@ -133,9 +135,13 @@ def _rehearser(
         wishes.on_stage("preparing the simulated card")
         built = libraries.built_for(stack, folders.cache() or scratch)
         name = request.model or (settings.model.text if settings.model else "")
-        folder, made_up = model_files.prepare(context.model.checkpoint, name, scratch)
+        folder, changed = model_files.prepare(context.model.checkpoint, name, scratch)
         simulation = Simulation(machine, stack, built, card, folder, scratch, wishes)
-        yield Rehearser(simulation, context, start, made_up)
+        if ignored := invocation.variables(settings)[1]:
+            changed.append(note("variables-not-applied", variables=", ".join(ignored)))
+        if lost := invocation.lost(settings, start):
+            changed.append(note("options-left-out", options=", ".join(lost)))
+        yield Rehearser(simulation, context, start, changed)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -158,7 +164,7 @@ def rehearse(
     began, settings = time.monotonic(), context.read(request.command)
     try:
         with _rehearser(request, context, stack, machine, wishes) as rehearser:
-            result = rehearser.result(settings, "launch-memory" in planned.launch.findings)
+            result = rehearser.result(settings)
             is_refused = result.reading.outcome is Ending.REFUSED
             corrected = rehearser.correct(settings, result) if is_refused else None
     except CannotRehearse as error:
@@ -167,16 +173,11 @@ def rehearse(
     events, card = result.attempt.events, rehearser.simulation.card
     rehearsal = Rehearsal(
         outcome=result.reading.outcome,
-        quote=edits.without_secrets(result.reading.quote).replace(
-            str(rehearser.simulation.model), settings.model.text if settings.model else "MODEL"
-        ),
+        quote=edits.without_secrets(result.reading.quote),
         backends=result.reading.backends,
         seconds=round(time.monotonic() - began, 1),
         card=card.name,
         built=tuple(events["built"]) if wishes.builds else None,
-        log=None if result.attempt.ended.is_ready else _kept(result.attempt.ended.log),
+        log=_kept(result.attempt.ended.log) if result.reading.doubt else None,
     )
-    notes = [*rehearser.made_up]
-    if ignored := invocation.variables(settings)[1]:
-        notes.append(note("variables-not-applied", variables=", ".join(ignored)))
-    return answers.of(planned, rehearsal, result, corrected, notes, card)
+    return answers.of(planned, rehearsal, result, corrected, rehearser.changed, card)

@@ -21,6 +21,15 @@ STILL_OPEN: tuple[str, ...] = (
     "sets-variable",
 )
 STILL_OPEN += ("unsets-variable",)
+# With any of these, the engine did not answer for all of the launch.
+DOUBTS = ("rules-disagree", "variables-not-applied", "options-left-out", "no-host-memory")
+
+
+def is_sure(launch: Launch) -> bool:
+    """What --strict asks for."""
+    has_started = launch.rehearsal is not None and launch.rehearsal.outcome is Ending.STARTED
+    has_doubt = any(said.code in DOUBTS for said in launch.notes)
+    return has_started and launch.memory.fit is Fit.FITS and not has_doubt
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Result:
     attempt: Attempt
     reading: Reading
     margin: int  # bytes that it left unused
+    gpus: int = 1  # that its allowances were for
     short: Result | None = None  # the start before it, which ran out of memory
 
 
@@ -47,16 +57,20 @@ def _memory(estimated: Memory, result: Result, card: Card, doubt: int) -> Memory
     weights = int(figures.weights_gib * GIB) if figures.weights_gib else None
     tokens = int(figures.kv_tokens) if figures.kv_tokens else None
     pool = int(max(0, figures.kv_gib) * GIB) if figures.kv_gib is not None else None
-    each = pool // tokens if pool and tokens else estimated.kv_bytes_per_token
-    pool = tokens * each if pool is None and tokens and each else pool
+    each = pool // tokens if pool and tokens else None
     needed = int(pool / figures.requests) if pool and figures.requests else 0
+    needed = needed or estimated.kv_needed_bytes or 0
     fit: Fit | None = Fit.FITS
     shortage = ""
     if result.reading.outcome is Ending.REFUSED:
         fit, shortage = Fit.NO if result.reading.is_shortage else None, ""
     elif result.short:
         fit, shortage = Fit.MARGINAL, "it runs out of memory, as it did with the usual overheads"
-    elif pool is not None and pool - needed < doubt:
+    elif pool is None:
+        fit = None
+    elif figures.ranks > result.gpus:
+        fit, shortage = Fit.MARGINAL, "it needs more: its ranks' overheads were not counted"
+    elif pool - needed < doubt:
         spare = gib(max(0, pool - needed))
         fit, shortage = Fit.MARGINAL, f"it needs {gib(doubt)} more, and has {spare} to spare"
     spread = doubt // each if each else 0
@@ -64,7 +78,7 @@ def _memory(estimated: Memory, result: Result, card: Card, doubt: int) -> Memory
     return Memory(
         fit=fit,
         weights_bytes=weights,
-        kv_bytes_per_token=each,
+        kv_bytes_per_token=estimated.kv_bytes_per_token or each,
         kv_tokens=tokens,
         kv_tokens_range=(max(0, tokens - spread), tokens + spread) if tokens else None,
         kv_needed_bytes=needed or None,
@@ -81,7 +95,6 @@ def _refusal(planned: Plan, rehearsal: Rehearsal, reading: Reading, is_corrected
     """The catalogue knows some causes. For the rest, the engine's words are the cause."""
     engine = f"{planned.launch.title} {planned.launch.version}"
     title = "The model does not fit" if reading.is_shortage else f"{engine} refuses this launch"
-    explained = reading.known or next(iter(planned.findings), None)
     found = Finding(
         "launch-memory" if reading.is_shortage else "launch-refused",
         title,
@@ -89,7 +102,7 @@ def _refusal(planned: Plan, rehearsal: Rehearsal, reading: Reading, is_corrected
         "The engine stopped on purpose, with the words above.",
         "Change what those words name.",
     )
-    if reading.known and explained:
+    if explained := reading.known:
         found = replace(found, cause=explained.cause, fix=explained.fix, command=explained.command)
         found = replace(found, fields={"fault": explained.id})
         if rehearsal.built is not None and not reading.is_shortage:
@@ -97,8 +110,10 @@ def _refusal(planned: Plan, rehearsal: Rehearsal, reading: Reading, is_corrected
     return replace(found, fix="Use the corrected command.") if is_corrected else found
 
 
-def _of_the_network(result: Result) -> Iterator[Note]:
+def _of_the_isolation(result: Result) -> Iterator[Note]:
     events = result.attempt.events
+    if not result.attempt.ended.is_confined:
+        yield note("no-namespaces")
     if events["download"]:
         yield note("build-needs-download", modules=", ".join(events["download"]))
     if events["host"]:
@@ -107,7 +122,7 @@ def _of_the_network(result: Result) -> Iterator[Note]:
 
 def _left_open(planned: Plan, result: Result) -> Iterator[Note]:
     yield from (said for said in planned.launch.notes if said.code in STILL_OPEN)
-    yield from _of_the_network(result)
+    yield from _of_the_isolation(result)
     if result.attempt.ended.is_ready:  # the rules also know of kernels that fail once they run
         for found in planned.findings:
             if found.id == "launch-unsupported":
@@ -123,7 +138,7 @@ def of(
     card: Card,
 ) -> Plan:
     if doubt := result.reading.doubt:
-        answer = open_answer(planned, rehearsal, [doubt, *notes, *_of_the_network(result)])
+        answer = open_answer(planned, rehearsal, [doubt, *notes, *_of_the_isolation(result)])
         if result.reading.figures.kv_tokens is None:
             return answer
         planned = answer  # the engine had sized its cache, so its figures still count

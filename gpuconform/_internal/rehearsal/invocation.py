@@ -4,15 +4,9 @@ from __future__ import annotations
 
 import fnmatch
 import os
-import re
-import shlex
-import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ...model import Stack
-from ..launch.command import Command
-from ..launch.edits import without_secrets
 from ..launch.settings import OFF, Settings
 from ..rules import records
 from ..rules.profiles import PROFILES, spellings
@@ -21,39 +15,12 @@ from . import CannotRehearse
 
 TUNING = ("PYTORCH_", "TORCH_", "NCCL_", "FLASHINFER_", "CUDA_DEVICE_MAX", "CUDA_LAUNCH", "OMP_")
 # A pasted command does not get to choose a program, a file or an address.
-NOT_TUNING = re.compile(
-    r"PATH|DIR|ROOT|HOME|FILE|BASE|COMPILER|NVCC|LAUNCHER|FLAGS|PLUGIN|HOST|PORT|IP$|ADDR|URL"
-    r"|ENDPOINT|IFNAME|REPOSITORY|SERVER|KEY|TOKEN$|MODELSCOPE"
-)
-OTHER_ENVIRONMENTS = {"uv", "uvx", "conda", "micromamba", "mamba", "poetry", "pixi", "pipx"}
-
-
-def _bin_of(program: str) -> str:
-    return os.path.dirname(os.path.abspath(shutil.which(os.path.expanduser(program)) or program))
-
-
-def refuse_if_elsewhere(command: Command, stack: Stack, options: str) -> None:
-    """`options` are those of this rehearsal that would be repeated there."""
-    inside = shlex.quote(without_secrets(command.bare))
-    if container := command.container:
-        raise CannotRehearse(
-            f"it runs in the image {container.image}. Install gpuconform there, and run: "
-            f"gpuconform rehearse {inside}{options}"
-        )
-    launcher = next((w for w in command.before if os.path.basename(w) in OTHER_ENVIRONMENTS), "")
-    named = (w for w in command.before if re.search(rf"/(python[\d.]*|{command.program[0]})$", w))
-    folders = [_bin_of(word) for word in named if "=" not in word]
-    if launcher:
-        raise CannotRehearse(
-            f"{launcher} chooses its environment. With that as ENV, run: "
-            f"gpuconform rehearse {inside} --python ENV{options}"
-        )
-    if folders and os.path.realpath(folders[-1]) != os.path.realpath(os.path.dirname(stack.python)):
-        python = shlex.quote(os.path.join(folders[-1], "python"))
-        raise CannotRehearse(
-            "it runs in another environment. Run: "
-            f"gpuconform rehearse {inside} --python {python}{options}"
-        )
+SETTLED = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HF_", "HUGGING", "PYTHONUNBUFFERED")
+NOT_TUNING = {
+    *("PATH", "DIR", "ROOT", "HOME", "FILE", "BASE", "COMPILER", "NVCC", "LAUNCHER", "PLUGINS"),
+    *("CFLAGS", "CUDAFLAGS", "LDFLAGS", "HOST", "PORT", "IP", "ADDR", "URL", "ENDPOINT", "IFNAME"),
+    *("REPOSITORY", "SERVER", "KEY", "MODELSCOPE"),
+}
 
 
 def _of_inner_engine(settings: Settings) -> Iterator[tuple[str, list[str]]]:
@@ -75,27 +42,39 @@ def _of_inner_engine(settings: Settings) -> Iterator[tuple[str, list[str]]]:
 
 
 def _own_words(settings: Settings, is_kept: Callable[[str], bool]) -> Iterator[str]:
-    """In their order, less the model. An option that is dropped takes all its values along."""
-    begins = {id(option.words[0]): option for option in settings.options}
-    is_wanted = True
-    for word in settings.command.arguments:
-        is_wanted = is_kept(begins[id(word)].name) if id(word) in begins else is_wanted
-        if word is settings.model:
-            continue
-        if word.unknown and (is_wanted or word in settings.loose):
-            raise CannotRehearse(f"{word.unknown} has no known value")
-        if is_wanted:
-            yield word.text
+    """In their order, less the model and the dropped options."""
+    command = settings.command
+    owners = {id(word): option for option in settings.options for word in option.words}
+    follows_key = False
+    for word in command.arguments:
+        option = owners.get(id(word))
+        follows_key = option.name.endswith("-key") if option else follows_key  # it takes several
+        is_wanted = is_kept(option.name) if option else not follows_key
+        if is_wanted and word is not settings.model:
+            if word.unknown:
+                raise CannotRehearse(f"{word.unknown} has no known value")
+            yield os.path.expanduser(word.text) if command.text[word.start] == "~" else word.text
+
+
+def _is_among(name: str, globs: Iterable[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, glob) for glob in globs)
+
+
+def lost(settings: Settings, start: Start) -> list[str]:
+    return [
+        option.typed for option in settings.options if _is_among(option.name, start.always.lose)
+    ]
 
 
 def words(
     settings: Settings, start: Start, overrides: Sequence[Overrides], model: Path
 ) -> list[str]:
     names = spellings(settings.engine).settings["model"]
-    dropped = [*names, *(glob for each in overrides for glob in each.drop)]
+    dropped = [*names, *(glob for each in overrides for glob in (*each.drop, *each.lose))]
 
     def is_kept(name: str) -> bool:
-        return not any(fnmatch.fnmatchcase(name, glob) for glob in dropped)
+        """One that this release lacks is left for its parser to refuse."""
+        return not (_is_among(name, dropped) and name in settings.record.of("option"))
 
     if settings.is_wrapped:
         kept = [texts for name, texts in _of_inner_engine(settings) if is_kept(name)]
@@ -111,11 +90,12 @@ def words(
 
 def variables(settings: Settings) -> tuple[dict[str, str], list[str]]:
     """The environment as the command leaves it, and the names of its own that were not applied."""
-    command, prefix = settings.command, settings.profile.variables.prefix
+    command, own = settings.command, settings.profile.variables
     env, ignored = dict(command.inherited), []
     for name, word in command.variables.items():
-        if name.startswith((prefix, *TUNING)) and not (NOT_TUNING.search(name) or word.unknown):
+        is_tuning = name.startswith((own.prefix, *own.older_prefixes, *TUNING))
+        if is_tuning and not (NOT_TUNING & {*name.split("_")} or word.unknown):
             env[name] = command.variable(name) or ""
-        elif name != "CUDA_VISIBLE_DEVICES" and not name.startswith(("HF_", "HUGGING")):
+        elif not (name.startswith(SETTLED) or name.endswith(("_KEY", "_IP", "_PORT", "_IFNAME"))):
             ignored.append(name)
     return env, ignored

@@ -9,7 +9,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...model import Kind, Machine, Stack, Target
@@ -36,6 +36,7 @@ UNSET: tuple[str, ...] = (
     "HF_HOME",
 )
 UNSET += (*environment.ARCHITECTURE_LISTS, "HF_MODULES_CACHE", "XDG_CONFIG_HOME", "VLLM_API_KEY")
+SCRATCH = "SCRATCH"  # what logs call the scratch folder
 PROCESS_BYTES = 2**30  # of RAM, for each rank and for the server
 DOWNLOAD_SWITCHES = ("HF_HUB_OFFLINE", "FLASHINFER_NO_DOWNLOAD")
 
@@ -58,6 +59,7 @@ class Attempt:
     ended: server.Ended
     stage: str  # the last that it reached
     events: Mapping[str, list[str]]  # by kind: host, download, skipped, building and built
+    is_merged: bool = False  # one process stood for all ranks
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,10 @@ class Simulation:
     def _events(self) -> Path:
         return self.scratch / "events"
 
+    def _in_the_users_terms(self, log: str, settings: Settings) -> str:
+        model = settings.model.text if settings.model else "MODEL"
+        return log.replace(str(self.model), model).replace(str(self.scratch), SCRATCH)
+
     def attempt(
         self, settings: Settings, start: Start, count: int, allowances: Allowances
     ) -> Attempt:
@@ -158,8 +164,9 @@ class Simulation:
 
         ended = server.run(order, start, self.wishes.timeout, follow)
         follow(ended.log)
+        ended = replace(ended, log=self._in_the_users_terms(ended.log, settings))
         events: dict[str, list[str]] = defaultdict(list)
         for line in dict.fromkeys(self._events.read_text(errors="replace").splitlines()):
             kind, _, name = line.partition("\t")
             events[kind].append(name)
-        return Attempt(ended, stages[-1], events)
+        return Attempt(ended, stages[-1], events, bool(is_merged))

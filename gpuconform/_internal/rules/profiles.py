@@ -78,6 +78,7 @@ class Collector(Ranged):
 @dataclass(frozen=True)
 class Variables:
     prefix: str = ""  # of those that a report records
+    older_prefixes: tuple[str, ...] = ()
     offline: dict[str, str] = field(default_factory=dict)  # set for workers, so that it stays local
     caches: tuple[str, ...] = ()  # each moves a cache
     when_moved: str = ""  # a sentence for the fix that sets those

@@ -15,6 +15,7 @@ class Overrides:
 
     add: tuple[str, ...] = ()  # each is an option, with its value
     drop: tuple[str, ...] = ()  # globs of options
+    lose: tuple[str, ...] = ()  # dropped too, and a real start with them may go otherwise
     env: dict[str, str] = field(default_factory=dict)
     seams: dict[str, str] = field(default_factory=dict)  # see kernels/rehearsal/hooks.py
 
@@ -37,7 +38,7 @@ class Start:
     always: Overrides
     simulated: Overrides = Overrides()
     one_process: Overrides | None = None  # for all ranks
-    not_yet: str = ""  # in an answer from `ready_path`
+    ready_says: str = ""  # a pattern that the answer from `ready_path` must match
     # The rest are patterns for its log. A figure or a backend is in the first group.
     stages: dict[str, str] = field(default_factory=dict)  # what it is doing, from this line on
     figures: dict[str, str] = field(default_factory=dict)  # by the fields of `rehearsal.Figures`

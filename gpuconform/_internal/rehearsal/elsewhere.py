@@ -1,0 +1,50 @@
+"""Commands whose engine is not the one in the stack at hand."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+
+from ...model import Stack
+from ..launch.command import Command
+from ..launch.edits import without_secrets
+from . import CannotRehearse
+
+CHOOSE_AN_ENVIRONMENT = {"uv", "uvx", "conda", "micromamba", "mamba", "poetry", "pixi", "pipx"}
+GO_ELSEWHERE = {"docker", "podman", "nerdctl", "apptainer", "singularity", "kubectl", "oc", "ssh"}
+ACTIVATES = re.compile(
+    r"(?:^|[;&\s])(?:(?:source|\.) +(\S*)/activate|(\w*(?:conda|mamba)) +activate)\b"
+)
+
+
+def _folder_of_programs(command: Command) -> str:
+    """The `bin` that the command names, by a program's path, an activation or its own PATH."""
+    program = re.compile(rf"[^=]*/(?:python[\d.]*|{re.escape(command.program[0])})")
+    if named := [word for word in command.before if program.fullmatch(word)]:
+        return os.path.dirname(named[-1])
+    path = (command.variable("PATH") or "").split(os.pathsep)
+    has_it = [f for f in path if f and os.path.exists(os.path.join(f, "python"))]
+    activated = [match[1] for match in ACTIVATES.finditer(command.text[: command.end]) if match[1]]
+    return [*has_it, *reversed(activated), ""][0]
+
+
+def refuse_if_so(command: Command, stack: Stack, options: str) -> None:
+    """`options` are those of this rehearsal that would be repeated there."""
+    again = f"gpuconform rehearse {shlex.quote(without_secrets(command.bare))}{options}"
+    launchers = [os.path.basename(word) for word in command.before]
+    launchers += [match[2] for match in ACTIVATES.finditer(command.text[: command.end])]
+    if container := command.container:
+        raise CannotRehearse(
+            f"it runs in the image {container.image}. Install gpuconform there, and run: {again}"
+        )
+    if way := next((name for name in launchers if name in GO_ELSEWHERE), ""):
+        raise CannotRehearse(f"{way} runs it elsewhere. Install gpuconform there, and run: {again}")
+    if way := next((name for name in launchers if name in CHOOSE_AN_ENVIRONMENT), ""):
+        raise CannotRehearse(
+            f"{way} chooses its environment. With that as ENV, run: {again} --python ENV"
+        )
+    folder = os.path.expanduser(os.path.expandvars(_folder_of_programs(command)))
+    if folder and os.path.realpath(folder) != os.path.realpath(os.path.dirname(stack.python)):
+        python = shlex.quote(os.path.join(folder, "python"))
+        raise CannotRehearse(f"it runs in another environment. Run: {again} --python {python}")
