@@ -1,8 +1,9 @@
 """`rehearse` beside published launches: python -m benchmarks.rehearsals FOLDER --python ENV
 
 FOLDER has `launches.json` and `models/NAME/config.json`. A row has `command`, `engine`
-(NAME==VERSION), `card`, `gpu_count` and `model`. It may have the logged `weights_gib`, `kv_gib` and
-`kv_tokens`, and `failed` if that launch did not start. Rows for the release in ENV are rehearsed.
+(NAME==VERSION), `card`, `gpu_count` and `model`. A published one has its `source`, and may have the
+logged `weights_gib`, `kv_gib` and `kv_tokens`, and `failed` if it did not start. Rows for the
+release in ENV are rehearsed.
 Each result is saved as it comes, so the same command goes on where it was stopped.
 """
 
@@ -85,6 +86,10 @@ def line(result: Row) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def has_started(row: Row) -> bool:
+    return "source" in row and "failed" not in row
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -106,9 +111,9 @@ def main() -> None:
         for result in pool.map(lambda row: rehearse(row, given), rows):
             print(line(result), flush=True)
             results.append(result)
-    outcomes = [(r["launch"]["rehearsal"]["outcome"], "failed" in r["row"]) for r in results]
+    outcomes = [(r["launch"]["rehearsal"]["outcome"], has_started(r["row"])) for r in results]
     print(f"\nConclusive: {sum(o != 'inconclusive' for o, _ in outcomes)} of {len(results)}")
-    print(f"Started, and refused here: {outcomes.count(('refused', False))}")
+    print(f"Started, and refused here: {outcomes.count(('refused', True))}")
     passing = sum(result["passes_strict"] for result in results if "failed" in result["row"])
     print(f"Failed, and passes --strict: {passing}")
 

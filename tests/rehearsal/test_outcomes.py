@@ -135,6 +135,10 @@ def test_a_time_out_is_inconclusive_whatever_the_log_says():
     assert read(traceback(NEW), code=None).doubt.code == "timed-out"
 
 
+def test_a_refusal_that_asks_for_memory_is_a_shortage_in_any_words():
+    assert read(traceback("RuntimeError: No state fits. Use GPUs with more memory.")).is_shortage
+
+
 def test_running_out_of_memory_is_a_shortage():
     error = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
     found = read(traceback(error, "torch.empty(", under="forward"))

@@ -19,6 +19,7 @@ from .simulation import Attempt
 LONGEST_QUOTE = 900
 OUT_OF_MEMORY = re.compile(r"CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY")
 ASKED_FOR = re.compile(r"Tried to allocate (?:more than 1EB|([\d.]+) GiB)")
+WANTS_MEMORY = re.compile(r"(?i)(?:more|enough|insufficient|out of|available) (?:GPU )?memory")
 CRASH = re.compile("Fatal Python error|Segmentation fault|Segfault|SIGSEGV|SIGABRT")
 PARSER_ERROR = re.compile(r"^usage: [\s\S]*?^[^\n]{0,80}: error: (.*)", re.MULTILINE)
 NETWORK = re.compile(
@@ -155,5 +156,5 @@ def read(
         hosts = ", ".join(attempt.events["host"]) or "the network"
         return ending(note("needs-download", stage=attempt.stage, hosts=hosts))
     if parsed or (error and _is_meant(error, attempt, engine, changed)):
-        return ending()
+        return ending(is_shortage=not parsed and bool(WANTS_MEMORY.search(words)))
     return ending(note("simulation-stopped", stage=attempt.stage))
