@@ -1,5 +1,5 @@
 import sys
 
-from .cli import main
+from .cli import _program
 
-sys.exit(main())
+sys.exit(_program())

@@ -1,7 +1,9 @@
 """The `gpuconform` command. Each subcommand imports what it needs, so that help is instant."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import importlib
 import io
 import sys
@@ -82,6 +84,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             return OUTPUT_ERROR
         raise
     return OUTPUT_ERROR if terminal.found_no_room() else code
+
+
+def _program() -> int:
+    """`main` in a process of its own. Collecting garbage at start and exit is a tenth of a plan."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    return main()
 
 
 def _dispatch(argv: Sequence[str] | None) -> int:

@@ -8,11 +8,14 @@ from collections.abc import Iterator
 
 # Python's own parser of patterns, which 3.11 moved.
 PARSER = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
+SPECIAL = frozenset(".^$*+?{[\\|(")
 LETTERS_ONLY = bytes(byte if bytes([byte]).isalpha() else 32 for byte in range(256))
 
 
 def literals(pattern: str) -> list[str]:
     """Runs of text that every match holds."""
+    if not SPECIAL.intersection(pattern):  # as for many, and parsing is most of a short run
+        return [pattern]
     items = PARSER.parse(pattern).data
     runs = "".join([chr(value) if kind is PARSER.LITERAL else "\0" for kind, value in items])
     return sorted(filter(None, runs.split("\0")), key=len, reverse=True)

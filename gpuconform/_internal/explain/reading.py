@@ -10,7 +10,7 @@ import webencodings
 
 from ..core.errors import InputError
 
-PIECE_BYTES = 2**20
+PIECE_BYTES = 2**19
 GZIP = b"\x1f\x8b"
 OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive",

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import pynvml
 
 from ...model import Gpu, Machine
 from ..core.redact import SECRET_NAME, redact
@@ -57,7 +56,7 @@ def _holder(process: Any) -> str:
     return f"process {process.pid}" + (f" ({used >> 20} MiB)" if used else "")
 
 
-def _gpu(index: int, handle: Any) -> Gpu:
+def _gpu(pynvml: Any, index: int, handle: Any) -> Gpu:
     capability = ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     memory = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
     detailed = ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
@@ -79,6 +78,8 @@ def _gpu(index: int, handle: Any) -> Gpu:
 
 
 def _read_nvml(facts: dict[str, Any]) -> None:
+    import pynvml  # slow to import, and a plan for a described card has no use for it
+
     try:
         pynvml.nvmlInit()
     except Exception as error:
@@ -88,7 +89,7 @@ def _read_nvml(facts: dict[str, Any]) -> None:
     handles = [ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)]
     cuda = ask(pynvml.nvmlSystemGetCudaDriverVersion)
     facts.update(
-        gpus=tuple(_gpu(index, h) for index, h in enumerate(handles) if h is not None),
+        gpus=tuple(_gpu(pynvml, index, h) for index, h in enumerate(handles) if h is not None),
         driver=ask(pynvml.nvmlSystemGetDriverVersion),
         driver_cuda=cuda_release(cuda) if cuda else None,
         nvml_error=None,
