@@ -14,7 +14,7 @@ from gpuconform._internal.core.columns import Column
 from gpuconform._internal.harness import survey
 from gpuconform._internal.harness.server import Ended
 from gpuconform._internal.launch import cards, command, settings
-from gpuconform._internal.machine import host
+from gpuconform._internal.machine import folders, host
 from gpuconform._internal.rehearsal import libraries, model_files, reading
 from gpuconform._internal.rehearsal.allowances import LEAST
 from gpuconform._internal.rehearsal.simulation import Attempt, Simulation, Wishes
@@ -74,7 +74,7 @@ def simulation(tmp_path, toolkit, monkeypatch, card):
     monkeypatch.setenv("CUDA_HOME", str(toolkit["CUDA_HOME"]))
     monkeypatch.setenv("GPUCONFORM_CACHE", str(lab.HOME / "cache"))
     stack = survey.one_stack(str(installed(f"vllm-{RELEASE}")))
-    built = libraries.built_for(stack, lab.HOME / "cache")
+    built = libraries.built_for(stack, folders.cache())
     model = model_files.prepare(Checkpoint(DENSE), "dense", tmp_path)[0]
     return Simulation(
         host.read(), stack, built, cards.named(card), model, tmp_path, Wishes(timeout=3000)
