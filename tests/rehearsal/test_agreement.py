@@ -43,6 +43,16 @@ NVFP4 = {"quant_algo": "NVFP4", "group_size": 16, "ignore": ["lm_head"]}
 INT4 = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": 128}
 PACKED = {"format": "pack-quantized", "ignore": ["lm_head"]}
 PACKED["config_groups"] = {"0": {"targets": ["Linear"], "weights": INT4}}
+FP8 = {"num_bits": 8, "type": "float", "symmetric": True}
+W8A8 = {"format": "float-quantized", "ignore": ["lm_head", "re:.*gate$"]}
+W8A8["config_groups"] = {
+    "0": {
+        "targets": ["Linear"],
+        "weights": FP8 | {"strategy": "channel"},
+        "input_activations": FP8 | {"strategy": "token", "dynamic": True},
+    }
+}
+ON_HOPPER = {"cutlass": quantised(MOE, "compressed-tensors", **W8A8)}  # which has no FP4
 # The kind of model that a row is for, by the row's last word.
 MODELS = {
     **dict.fromkeys(["awq", "awq_marlin"], AWQ),
@@ -95,8 +105,9 @@ def rows(simulation):
 @pytest.mark.parametrize("card", CARDS)
 def test_the_rules_rule_out_what_the_engine_refuses(simulation, tmp_path):
     start, every, starts = start_of("vllm"), rows(simulation), []
+    kinds = MODELS | (ON_HOPPER if simulation.card.capability == 90 else {})
     for number, row in enumerate(every):
-        config = MODELS.get(row.flag.split()[-1], DENSE)
+        config = kinds.get(row.flag.split()[-1], DENSE)
         model = model_files.prepare(
             Checkpoint(config | {"vocab_size": 1024}), f"m{number}", tmp_path
         )[0]
