@@ -33,6 +33,7 @@ CARDS = ["T4", "A100", "L40S", "H100", "B200", "RTX 5090"]
 TWO_LAYERS = {"num_hidden_layers": 2, "max_position_embeddings": 4096, "torch_dtype": "bfloat16"}
 DENSE = models.QWEN_7B | TWO_LAYERS | {"architectures": ["Qwen2ForCausalLM"]}
 MOE = models.QWEN3_MOE | TWO_LAYERS | {"architectures": ["Qwen3MoeForCausalLM"]}
+MOE["norm_topk_prob"] = True
 MLA = models.R1_PLAIN | TWO_LAYERS | {"architectures": ["DeepseekV3ForCausalLM"]}
 OSS = models.GPT_OSS | TWO_LAYERS | {"architectures": ["GptOssForCausalLM"]}
 FOUR_BITS = {"bits": 4, "group_size": 128}

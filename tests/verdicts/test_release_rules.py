@@ -209,11 +209,17 @@ def test_freetoken_falls_back_from_per_row_gemms(version, grade):
         ("0.26.0", "-q bitsandbytes", 90),
         *(("0.17.1", f"-q {method}", 75) for method in ("awq_marlin", "gptq_marlin", "fp8")),
         ("0.17.1", "--moe-backend triton", 90),
-        ("0.17.1", "--attention-backend FLASHMLA", 100),
+        ("0.17.1", "--attention-backend FLASHMLA", 90),
     ],
 )
 def test_plan_takes_what_releases_in_between_have(release, flags, on):
     assert planned(f"vllm serve /m {flags}", release, on).findings == ()
+
+
+@pytest.mark.parametrize("release", ["0.13.0", "0.19.0", "0.35.0"])
+def test_flashmla_is_for_hopper_alone(release):
+    launch = planned("vllm serve /m --attention-backend FLASHMLA", release, 100)
+    assert launch.verdict == "unsupported"
 
 
 def test_a_gpt_oss_checkpoint_needs_the_release_that_has_mxfp4(tmp_path):
