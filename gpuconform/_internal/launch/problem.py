@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ...model import Fields, Finding, Grade, Note
@@ -57,5 +57,5 @@ def problem(
     words = own or serial.build(Wording, _messages()["problems"][code])
     fields["engine"] = settings.title
     fields |= {"option": about.typed, "value": about.value} if about else {}
-    texts = {name: text.format_map(fields).strip() for name, text in vars(words).items()}
+    texts = {name: text.format_map(fields).strip() for name, text in asdict(words).items()}
     return Problem(code.partition("/")[0], edits=(*fix,), grade=grade, fields=fields, **texts)
