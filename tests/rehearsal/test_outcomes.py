@@ -42,8 +42,9 @@ def traceback(
     return "".join(f"{prefix}{line}\n" for line in (*lines, *error.splitlines()))
 
 
-def attempt(log, is_ready=False, code=1, **events):
-    return Attempt(Ended(is_ready, code, log), "loading", collections.defaultdict(list, events))
+def attempt(log, is_ready=False, code=1, builds=False, **events):
+    events = collections.defaultdict(list, events)
+    return Attempt(Ended(is_ready, code, log), "loading", events, builds=builds)
 
 
 def read(log, made_up=(), **how):
@@ -113,6 +114,14 @@ def test_a_deliberate_stop_is_a_refusal(name):
 @pytest.mark.parametrize("name", OPEN)
 def test_what_the_simulation_could_cause_is_inconclusive(name):
     assert read(OPEN[name]).doubt.code == "simulation-stopped"
+
+
+def test_a_fault_of_the_toolchain_counts_only_if_it_was_asked_to_build():
+    error = "RuntimeError: nvcc 12.1 would build kernels linking libcudart.so.12"
+    log = traceback(error, under="forward")
+    assert read(log).outcome == "inconclusive"
+    assert (read(log, builds=True).outcome, read(log).known.id) == ("refused", "nvcc-major")
+    assert read(traceback(NEW, under="forward"), builds=True).outcome == "inconclusive"
 
 
 def test_a_refusal_of_what_we_made_up_is_inconclusive():

@@ -98,3 +98,7 @@ def test_build_compiles_with_the_real_toolchain(rehearse):
     code, launch, (finding,) = rehearse(*asked, "--build", env=old)
     assert (code, launch["rehearsal"]["outcome"]) == (1, "refused")
     assert "nvcc" in finding["title"]
+    # Past FreeToken's own look at its version, nvcc itself fails.
+    past = old | {"FREETOKEN_ALLOW_CUDA_MISMATCH": "1"}
+    _, launch, (finding,) = rehearse(*asked, "--build", env=past)
+    assert finding["fields"]["fault"] in ("nvcc-too-old", "toolkit-incomplete")

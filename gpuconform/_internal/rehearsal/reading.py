@@ -144,7 +144,8 @@ def read(
     unbuilt = {*attempt.events["building"]} - {*attempt.events["built"]}
     if ended.code is None:
         return ending(note("timed-out", seconds=round(ended.seconds), stage=attempt.stage))
-    if unbuilt and _is_toolchain(_known(log)):
+    # An engine may also look at nvcc itself, before it asks for a build.
+    if attempt.builds and _is_toolchain(_known(log if unbuilt else words)):
         return ending()
     if error and OUT_OF_MEMORY.search(chain):
         # A size beyond the card's own may have been read back from it.

@@ -60,6 +60,7 @@ class Attempt:
     stage: str  # the last that it reached
     events: Mapping[str, list[str]]  # by kind: host, download, skipped, building and built
     is_merged: bool = False  # one process stood for all ranks
+    builds: bool = False  # the toolchain was the real one
 
 
 @dataclass(frozen=True)
@@ -169,4 +170,4 @@ class Simulation:
         for line in dict.fromkeys(self._events.read_text(errors="replace").splitlines()):
             kind, _, name = line.partition("\t")
             events[kind].append(name)
-        return Attempt(ended, stages[-1], events, bool(is_merged))
+        return Attempt(ended, stages[-1], events, bool(is_merged), self.wishes.builds)
