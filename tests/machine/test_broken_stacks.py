@@ -1,5 +1,6 @@
 """Old, missing, crashing and hanging torch, each through `--python`."""
 
+import contextlib
 import signal
 import time
 
@@ -100,9 +101,8 @@ def test_an_interrupted_run_says_so_and_leaves_nothing(tmp_path, sent, workers):
 
     def is_hanging():
         children = psutil.Process(process.pid).children(recursive=True)
-        return any(
-            "# stray" in "".join(child.as_dict(["cmdline"])["cmdline"] or []) for child in children
-        )
+        with contextlib.suppress(psutil.Error):  # one has ended since
+            return any("# stray" in "".join(child.cmdline()) for child in children)
 
     while process.poll() is None and not is_hanging():
         time.sleep(0.5)
