@@ -37,6 +37,7 @@ INSTALLS = {
         "ninja",
     ],
 }
+OF_044 = ("decord", "python-multipart")  # what the server of SGLang 0.4.4 imports
 NEWEST = list(INSTALLS)[:4]
 OFFLINE = ("unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-")
 
@@ -95,7 +96,7 @@ def older(tmp_path_factory):
     """Some of these cannot be installed whole, so their source lies over the nearest stack."""
     folder = tmp_path_factory.mktemp("older")
     layers = {
-        "sglang044": ("vllm-0.7.2", "sglang==0.4.4.post1", "flashinfer-python==0.2.3"),
+        "sglang044": ("vllm-0.7.2", "sglang==0.4.4.post1", "flashinfer-python==0.2.3", *OF_044),
         "sglang101": ("sglang-0.5.23", "sglang==1.0.1", "meteorjson", "blake3"),
         "freetoken012": ("freetoken-0.2.1", "freetoken==0.1.2"),
     }
@@ -177,7 +178,7 @@ def test_the_record_is_what_a_whole_install_says(tmp_path, name):
 def test_the_recorder_adds_a_release_in_one_command(tmp_path):
     command = (sys.executable, "-m", "recorder", "sglang==0.4.5", f"--into={tmp_path}")
     assert "the record agrees with its own parser" in lab.call(*command, cwd=lab.ROOT)
-    made = json.loads((tmp_path / "sglang.json").read_text())
+    made = json.loads((tmp_path / "sglang" / "releases.json").read_text())
     assert records.expand(made, "0.4.5") == records.record("sglang", "0.4.5").facts
 
 
