@@ -12,6 +12,7 @@ import sys
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+del sys.path[0]  # tests/kernels would pass for the package that transformers looks for
 runpy.run_path(os.path.join(os.path.dirname(__file__), "..", "kernels", "__main__.py"))
 ours = {
     name: importlib.import_module(f"_gpuconform_kernels.{name}")

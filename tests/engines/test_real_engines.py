@@ -451,5 +451,6 @@ def test_calls_of_binary_kernels_fit_their_real_schemas(tmp_path, driver, name):
         awq = {"_in_feats": ACTIVATIONS, "_kernel": PACKED, "_scaling_factors": SCALES}
         assert calls["awq"][0].items() >= awq.items()
         repack, gemm = calls["marlin"]
+        assert not repack.pop("is_a_8bit", False)  # which later releases have
         assert repack == {"b_q_weight": PACKED, "size_k": 5120, "size_n": 1024, "num_bits": 4}
         assert gemm.items() >= {"a": ACTIVATIONS, "b_scales": SCALES, "size_n": 1024}.items()
