@@ -56,7 +56,8 @@ class Recorder(TorchDispatchMode):
 
 place = ours["runtime.probe"].Place("host", 80)
 adapter = ours[f"engines.{sys.argv[1]}"]
-for places in adapter.IMPORTED:
+# A release laid over another torch cannot load the attention extensions that its models import.
+for places in adapter.IMPORTED if "flash_attn" in sys.argv else ():
     ours["engines.calling"].first_of(*places)
 found = {}
 for kernel in sys.argv[2:]:
