@@ -3,6 +3,7 @@
 The extensions are really loaded. Their ops are stopped at the dispatcher, as they need a GPU.
 """
 
+import contextlib
 import importlib
 import json
 import os
@@ -57,8 +58,9 @@ class Recorder(TorchDispatchMode):
 place = ours["runtime.probe"].Place("host", 80)
 adapter = ours[f"engines.{sys.argv[1]}"]
 # A release laid over another torch cannot load the attention extensions that its models import.
-for places in adapter.IMPORTED if "flash_attn" in sys.argv else ():
-    ours["engines.calling"].first_of(*places)
+for places in adapter.IMPORTED:
+    with contextlib.suppress(*() if "flash_attn" in sys.argv else [Exception]):
+        ours["engines.calling"].first_of(*places)
 found = {}
 for kernel in sys.argv[2:]:
     bench = ours["runtime.bench"].Bench(place, torch.device("cpu"))
