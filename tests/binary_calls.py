@@ -45,7 +45,8 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if op.namespace in ("aten", "prims"):
+        # An op with no tensor is a question that a module asks as it is imported.
+        if op.namespace in ("aten", "prims") or not any(map(torch.is_tensor, args)):
             return op(*args, **kwargs)
         names = [argument.name for argument in op._schema.arguments]
         given = dict(zip(names, args, strict=False)) | kwargs
